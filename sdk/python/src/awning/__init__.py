@@ -1,0 +1,48 @@
+"""Datasets and loaders that train through the Awning caching proxy.
+
+    data = awning.ImageFolder("s3://imagenet/train", transform=tf)
+    loader = awning.DataLoader(data, batch_size=256, num_workers=8, sampling="carousel")
+    for x, y in loader:
+        loss = loader.report(F.cross_entropy(model(x), y, reduction="none"))
+
+`DataLoader`, `Batch` and `Sampler` need PyTorch. The rest needs only the standard library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._client import Client
+from ._datasets import Dataset, ImageFolder, TarDataset
+from ._errors import AwningError, SampleError, UnavailableError
+from ._job import Job, Plan
+
+__all__ = [
+    "AwningError",
+    "Batch",
+    "Client",
+    "DataLoader",
+    "Dataset",
+    "ImageFolder",
+    "Job",
+    "Plan",
+    "SampleError",
+    "Sampler",
+    "TarDataset",
+    "UnavailableError",
+]
+
+if TYPE_CHECKING:
+    from ._loader import Batch, DataLoader
+    from ._sampler import Sampler
+else:
+
+    def __getattr__(name):
+        module = {"Batch": "._loader", "DataLoader": "._loader", "Sampler": "._sampler"}.get(name)
+        if module is None:
+            raise AttributeError(f"module 'awning' has no attribute {name!r}")
+        try:
+            return getattr(import_module(module, __name__), name)
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise ImportError(f"awning.{name} needs PyTorch: pip install torch") from error

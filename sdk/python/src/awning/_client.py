@@ -1,0 +1,104 @@
+"""The way to one proxy, with no need for torch."""
+
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, SupportsFloat
+
+from ._frames import read_keys
+from ._job import Job, create_job, float_list, job_settings
+from ._signing import find_signer
+from ._source import key_list, source_fields
+from ._transport import Transport
+
+_DEFAULT_ENDPOINT = "http://127.0.0.1:8640"
+
+
+class Client:
+    """Talks to a proxy's training routes.
+
+    Threads may share a client, and it survives fork and pickle.
+
+    Args:
+        endpoint: The proxy's data port. By default `AWNING_ENDPOINT`, or `http://127.0.0.1:8640`.
+        access_key: With `secret_key`, signs requests. By default `AWNING_ACCESS_KEY` and
+            `AWNING_SECRET_KEY`, or `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or none.
+        ca_bundle: A PEM file of authorities to trust. By default `AWS_CA_BUNDLE`, or the system's.
+        timeout: How many seconds a proxy may be silent, or fail, before `UnavailableError`.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        *,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+        ca_bundle: str | os.PathLike[str] | None = None,
+        timeout: float = 60.0,
+    ) -> None:
+        self._transport = Transport(
+            endpoint or os.environ.get("AWNING_ENDPOINT") or _DEFAULT_ENDPOINT,
+            find_signer(access_key, secret_key),
+            os.fspath(ca_bundle or os.environ.get("AWS_CA_BUNDLE", "")) or None,
+            timeout,
+        )
+
+    @property
+    def endpoint(self) -> str:
+        return self._transport.endpoint
+
+    def job(
+        self,
+        name: str,
+        url: str,
+        *,
+        keys: Iterable[str] | None = None,
+        manifest: str | None = None,
+        suffixes: str | Iterable[str] | None = None,
+        format: Literal["objects", "tar"] = "objects",
+        sampling: str = "policy",
+        params: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        epochs: int | None = None,
+        run: str | None = None,
+    ) -> Job:
+        """Index the samples under `url` as the job `name`, which replaces any job of that name.
+
+        Args:
+            url: `s3://bucket/folder`.
+            keys: The samples' whole keys in the bucket, in place of a listing of the folder.
+            manifest: An object in the bucket that lists them, in place of a listing.
+            suffixes: Only keys that end so, in any letter case.
+            format: With `"tar"`, the objects are WebDataset shards that hold the samples.
+            sampling: `"policy"` for the proxy's policy, `"uniform"`, or a policy's name.
+            params: That policy's parameters, for this job.
+            epochs: The run's length, so that the policy can cover the data by its end.
+            run: Calls with the same arguments and the same `run` share one job, with its scores
+                and plans. Without it, the job starts afresh.
+        """
+        source = source_fields(url, keys, manifest, suffixes, format)
+        settings = job_settings(sampling, params, seed, epochs)
+        settings["run"] = secrets.token_hex(6) if run is None else run
+        return create_job(self._transport, name, source, settings)
+
+    def read(self, bucket: str, keys: Iterable[str]) -> list[bytes]:
+        """The bytes of these objects, in order."""
+        return read_keys(self._transport, bucket, key_list(keys))
+
+    def report(self, bucket: str, keys: Iterable[str], losses: Iterable[SupportsFloat]) -> None:
+        """Send one minibatch's per-sample losses without a job, to steer eviction only."""
+        body = {"bucket": bucket, "keys": key_list(keys), "losses": float_list(losses, "losses")}
+        self._transport.post_json("/importance", body)
+
+    def close(self) -> None:
+        """Close the idle connections. A later request opens a new one."""
+        self._transport.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"awning.Client({self.endpoint!r})"

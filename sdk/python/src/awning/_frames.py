@@ -1,0 +1,85 @@
+"""Reading samples through `/batch`. No bytes are returned under an id that was not asked for."""
+
+import io
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from http.client import HTTPResponse, IncompleteRead
+from typing import Any
+
+from ._errors import AwningError, SampleError, UnavailableError
+from ._transport import TRANSIENT_STATUSES, Backoff, Transport
+
+_HEADER = struct.Struct("<IIQ")
+_MOST_ITEMS = 65_536
+# Small frames are cut from this buffer in C. Most of a larger one bypasses it.
+_BUFFER_BYTES = 32 * 1024
+
+
+def read_ids(
+    transport: Transport, job: Mapping[str, str], ids: Sequence[int], key_of: Callable[[int], str]
+) -> list[bytes]:
+    """The samples `ids` of the job whose name and fingerprint are in `job`."""
+    return _read(transport, job, "ids", ids, key_of)
+
+
+def read_keys(transport: Transport, bucket: str, keys: Sequence[str]) -> list[bytes]:
+    """The objects `keys`."""
+    return _read(transport, {"bucket": bucket}, "keys", keys, str)
+
+
+def _read(
+    transport: Transport,
+    target: Mapping[str, str],
+    field: str,
+    items: Sequence[Any],
+    key_of: Callable[[Any], str],
+) -> list[bytes]:
+    def request(part: Sequence[Any]) -> tuple[list[bytes], dict[int, int]]:
+        expected = part if field == "ids" else range(len(part))
+        return transport.post("/batch", {**target, field: part}, partial(_parse, expected))
+
+    samples: list[bytes] = []
+    for first in range(0, len(items), _MOST_ITEMS):
+        part = items[first : first + _MOST_ITEMS]
+        bodies, failed = request(part)
+        backoff = Backoff(transport.timeout)
+        while failed:
+            position = min(failed, key=lambda at: failed[at] in TRANSIENT_STATUSES)
+            key, status = key_of(part[position]), failed[position]
+            problem = f"cannot read {key!r}: {bodies[position].decode(errors='replace')}"
+            if status not in TRANSIENT_STATUSES:
+                raise SampleError(problem, key, status)
+            if not backoff.wait():
+                raise UnavailableError(f"the proxy at {transport.endpoint} {problem}", None, status)
+            positions = list(failed)
+            retried, again = request([part[at] for at in positions])
+            for at, body in zip(positions, retried, strict=True):
+                bodies[at] = body
+            failed = {positions[at]: status for at, status in again.items()}
+        samples += bodies
+    return samples
+
+
+def _parse(expected: Sequence[int], response: HTTPResponse) -> tuple[list[bytes], dict[int, int]]:
+    """Each frame's body, and the status of the failed ones by position."""
+    bodies: list[bytes] = []
+    failed: dict[int, int] = {}
+    with io.BufferedReader(response, _BUFFER_BYTES) as stream:
+        read, unpack, header_size = stream.read, _HEADER.unpack, _HEADER.size
+        for wanted in expected:
+            header = read(header_size)
+            if len(header) < header_size:
+                raise IncompleteRead(header)
+            found, status, length = unpack(header)
+            if found != wanted:
+                raise AwningError(f"asked for sample {wanted} and was sent sample {found}")
+            body = read(length)
+            if len(body) < length:
+                raise IncompleteRead(body)
+            if status != 200:
+                failed[len(bodies)] = status
+            bodies.append(body)
+        if read(1):
+            raise AwningError("was sent more samples than were asked for")
+    return bodies, failed

@@ -1,0 +1,24 @@
+"""Learning which samples a dataset has, by way of a job that never plans."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ._client import Client
+from ._job import Job, create_job
+from ._ranks import launch_token
+
+
+def index(client: Client | None, source: Mapping[str, Any]) -> Job:
+    """A job with the samples that `source` has now. The ranks of a launch share one indexing."""
+    label = hashlib.sha256(json.dumps(source, sort_keys=True).encode()).hexdigest()
+    name = f"index-{slug(source)}-{launch_token(label)}"
+    return create_job((client or Client())._transport, name, source, {"sampling": "uniform"})
+
+
+def slug(source: Mapping[str, Any]) -> str:
+    """Where the samples are, as part of a job's name."""
+    place = f"{source['bucket']}/{source.get('prefix', '')}"
+    return "-".join(re.findall("[A-Za-z0-9]+", place))[:40]

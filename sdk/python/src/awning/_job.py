@@ -1,0 +1,245 @@
+"""A job on the proxy, and its plans.
+
+Every request carries the job's fingerprint, so an id means the same sample for as long as the
+`Job` lives. When the proxy has forgotten the job, it is registered again with the same samples.
+"""
+
+import operator
+import struct
+import sys
+import time
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from http.client import HTTPResponse
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar
+
+from ._errors import AwningError
+from ._frames import read_ids
+from ._keys import Keys
+from ._log import announce, logger
+from ._transport import Backoff, Transport
+
+T = TypeVar("T")
+
+_PROGRESS_SECONDS = 5.0
+# Up to here, sending the keys is quicker than having the proxy list them again.
+_FEW_KEYS = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One rank's share of an epoch."""
+
+    epoch: int
+    ids: Sequence[int] = field(repr=False)
+    """The samples to read, in order."""
+    weights: Sequence[float] = field(repr=False)
+    """What to multiply each one's loss by."""
+    padding: int
+    """How many of the last ids are fillers, which make all ranks' shares equally long."""
+    policy: str
+    distinct: float
+    """The share of the job's samples that the whole epoch holds."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Which samples a job has, and the fields of `/job` that found them."""
+
+    source: Mapping[str, Any]
+    keys: Keys
+    fingerprint: str
+
+    def definitions(self) -> Iterable[Mapping[str, Any]]:
+        """Ways to ask for these samples again, the quickest first."""
+        by_keys = self.source["format"] == "objects"
+        if not by_keys or ("keys" not in self.source and len(self.keys) > _FEW_KEYS):
+            yield self.source
+        if by_keys:  # Finds them even after objects were added.
+            yield {"bucket": self.source["bucket"], "format": "objects", "keys": list(self.keys)}
+
+
+class Job:
+    """A fixed, ordered set of samples with scores and plans of its own. Made by `Client.job`.
+
+    A sample's id is its position in `keys`. Threads may share a job, and other processes may
+    have it by fork or by pickle.
+    """
+
+    def __init__(
+        self, transport: Transport, name: str, samples: Samples, settings: Mapping[str, Any]
+    ) -> None:
+        self._transport = transport
+        self._name = name
+        self._samples = samples
+        self._settings = settings
+        self._restores = 0
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def keys(self) -> Sequence[str]:
+        """The samples' keys in id order. A tar sample's is `SHARD#SAMPLE`."""
+        return self._samples.keys
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two jobs exactly when their ids mean the same samples."""
+        return self._samples.fingerprint
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        return f"<awning.Job {self.name!r} of {len(self)} samples>"
+
+    def plan(self, epoch: int, *, rank: int = 0, world: int = 1, start: int = 0) -> Plan:
+        """Rank `rank`'s share of `epoch`, leaving out the epoch's first `start` draws.
+
+        The first request makes the epoch's plan and starts the proxy's prefetch along it.
+        """
+        return self._plan({"epoch": epoch, "rank": rank, "world": world, "start": start})
+
+    def install_plan(
+        self,
+        epoch: int,
+        ids: Iterable[SupportsIndex],
+        weights: Iterable[SupportsFloat] | None = None,
+        *,
+        rank: int = 0,
+        world: int = 1,
+        start: int = 0,
+    ) -> Plan:
+        """Make `ids`, as many as there are samples, the plan of `epoch`, then act as `plan`."""
+        fields: dict[str, Any] = {"epoch": epoch, "rank": rank, "world": world, "start": start}
+        fields["ids"] = id_list(ids)
+        if weights is not None:
+            fields["weights"] = float_list(weights, "weights")
+        return self._plan(fields)
+
+    def read(self, ids: Iterable[SupportsIndex]) -> list[bytes]:
+        """The bytes of these samples, in order."""
+        wanted, key_of = id_list(ids), self.keys.__getitem__
+        return self._call(lambda: read_ids(self._transport, self._identity(), wanted, key_of))
+
+    def report(self, ids: Iterable[SupportsIndex], losses: Iterable[SupportsFloat]) -> None:
+        """Send one minibatch's per-sample losses. They count in every plan made afterwards."""
+        self._report([{"ids": id_list(ids), "losses": float_list(losses, "losses")}])
+
+    def _report(self, batches: Sequence[Mapping[str, Any]]) -> None:
+        body = {**self._identity(), "batches": batches}
+        self._call(lambda: self._transport.post_json("/importance", body))
+
+    def _plan(self, fields: Mapping[str, Any]) -> Plan:
+        body = {**self._identity(), **fields}
+        return self._call(lambda: self._transport.post("/plan", body, _parse_plan))
+
+    def _identity(self) -> dict[str, str]:
+        return {"job": self.name, "fingerprint": self.fingerprint}
+
+    def _call(self, request: Callable[[], T]) -> T:
+        backoff = Backoff(self._transport.timeout)
+        while True:
+            try:
+                return request()
+            except AwningError as error:
+                if not is_lost(error) or not backoff.wait():
+                    raise
+            logger.warning("the proxy no longer has job %s; registering it again", self.name)
+            self._register(replace=False)
+            self._restores += 1
+
+    def _register(self, replace: bool) -> None:
+        """Have the proxy hold this job, with exactly these samples."""
+        for source in self._samples.definitions():
+            definition = {"job": self.name, **source, **self._settings, "replace": replace}
+            try:
+                if _post_job(self._transport, definition)["fingerprint"] == self.fingerprint:
+                    return
+                replace = True  # What is there now is of no use to any rank.
+            except AwningError as error:
+                if error.code not in ("JobConflict", "TooLarge"):
+                    raise
+                if error.code == "TooLarge" and "keys" not in source:
+                    raise
+        raise AwningError(
+            f"the samples of job {self.name} have changed at the origin, or another run has taken "
+            "its name, so its ids would mean other samples. Start the run again",
+            "FingerprintMismatch",
+        )
+
+
+def create_job(
+    transport: Transport, name: str, source: Mapping[str, Any], settings: Mapping[str, Any]
+) -> Job:
+    """Index `source` as the job `name`."""
+    definition = {"job": name, **source, **settings, "replace": True, "return_keys": True}
+    reply = _post_job(transport, definition)
+    keys = Keys(reply["keys"])
+    if source["format"] == "objects" and "keys" in source:
+        source = {**source, "keys": keys}
+    return Job(transport, name, Samples(source, keys, reply["fingerprint"]), settings)
+
+
+def job_settings(
+    sampling: str, params: Mapping[str, Any] | None, seed: int, epochs: int | None
+) -> dict[str, Any]:
+    """The fields of `/job` that say how to sample."""
+    settings: dict[str, Any] = {"sampling": sampling, "seed": operator.index(seed)}
+    if params:
+        settings["params"] = dict(params)
+    if epochs is not None:
+        settings["epochs"] = operator.index(epochs)
+    return settings
+
+
+def is_lost(error: AwningError) -> bool:
+    """Whether registering the job again may cure `error`."""
+    return error.code in ("UnknownJob", "FingerprintMismatch")
+
+
+def id_list(ids: Any) -> list[int]:
+    return list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
+
+
+def float_list(values: Any, name: str) -> list[float]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(values, Iterable):
+        raise ValueError(f'{name} must hold one value per sample, as reduction="none" gives')
+    return list(map(float, values))
+
+
+def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, Any]:
+    # Given keys need no indexing, and polling would send them all again.
+    listed = "keys" in definition and definition["format"] == "objects"
+    body = {**definition, "wait": listed}
+    backoff, shown = Backoff(), time.monotonic()
+    while "fingerprint" not in (reply := transport.post_json("/job", body)):
+        if time.monotonic() - shown >= _PROGRESS_SECONDS:
+            announce(f"indexing s3://{body['bucket']}: {reply['indexed']:,} samples so far")
+            shown = time.monotonic()
+        backoff.wait()
+    return reply
+
+
+def _parse_plan(response: HTTPResponse) -> Plan:
+    body = memoryview(response.read())
+    (count,) = struct.unpack_from("<Q", body)
+    ids, weights = array("I"), array("f")
+    ids.frombytes(body[8 : 8 + 4 * count])
+    weights.frombytes(body[8 + 4 * count :])
+    if sys.byteorder == "big":
+        ids.byteswap()
+        weights.byteswap()
+    headers = response.headers
+    return Plan(
+        epoch=int(headers["x-awning-epoch"]),
+        ids=ids,
+        weights=weights,
+        padding=int(headers["x-awning-padding"]),
+        policy=headers["x-awning-policy"],
+        distinct=float(headers["x-awning-distinct"]),
+    )

@@ -1,0 +1,75 @@
+"""What the processes of one launch agree on, through `torch.distributed` where it is running."""
+
+import secrets
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ._errors import AwningError
+
+T = TypeVar("T")
+
+_tokens_taken: Counter[str] = Counter()
+
+
+def _process_group() -> Any:
+    """`torch.distributed` if it has been initialised. This never imports torch."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
+def launch_token(label: str) -> str:
+    """A new random token. Every rank's nth for `label` is the same, and none waits for another."""
+    token = secrets.token_hex(6)
+    dist = _process_group()
+    if dist is None:
+        return token
+    _tokens_taken[label] += 1
+    store = dist.distributed_c10d._get_default_store()
+    return str(store.compare_set(f"awning/{label}/{_tokens_taken[label]}", "", token).decode())
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among those that share an epoch."""
+
+    rank: int
+    world: int
+
+    @classmethod
+    def find(cls, rank: int | None, world: int | None) -> "Ranks":
+        """The given place, or else the process group's, or else alone."""
+        if rank is None and world is None:
+            dist = _process_group()
+            return cls(dist.get_rank(), dist.get_world_size()) if dist else cls(0, 1)
+        if rank is None or world is None or not 0 <= rank < world:
+            raise ValueError(f"give both rank and world, with 0 <= rank < world: {rank=}, {world=}")
+        return cls(rank, world)
+
+    @property
+    def connected(self) -> bool:
+        """Whether there are other ranks, and a process group to reach them."""
+        return self.world > 1 and _process_group() is not None
+
+    def barrier(self) -> None:
+        if self.connected:
+            _process_group().barrier()
+
+    def lead(self, decide: Callable[[], T]) -> T:
+        """Call `decide` in the group's first process, and give all its result or its error."""
+        if not self.connected:
+            return decide()
+        dist = _process_group()
+        outcome: list[Any] = [None]
+        if dist.get_rank() == 0:
+            try:
+                outcome[0] = decide()
+            except AwningError as error:
+                outcome[0] = error
+        dist.broadcast_object_list(outcome, src=0)
+        if isinstance(outcome[0], AwningError):
+            raise outcome[0]
+        result: T = outcome[0]
+        return result
