@@ -1,0 +1,75 @@
+"""Child processes that see none of the developer's credentials or settings."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+BINARY = Path(os.environ.get("AWNING_BIN", REPOSITORY / "target/release/awning")).absolute()
+
+ISOLATION = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "MINIO_UPDATE": "off",
+}
+
+
+def is_ambient(name: str) -> bool:
+    """Whether a variable could point a test at somebody's real account or server."""
+    prefixes = ("AWS_", "AWNING_", "MINIO_", "RCLONE_", "S3_")
+    return name.startswith(prefixes) or name.lower() in ("http_proxy", "https_proxy", "all_proxy")
+
+
+def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not is_ambient(name)}
+    return {**kept, **ISOLATION, **(extra or {})}
+
+
+def awning_command(*args: object) -> list[str]:
+    if not BINARY.is_file():
+        raise FileNotFoundError(f"{BINARY} is missing: run `cargo build --release`")
+    return [str(BINARY), *map(str, args)]
+
+
+def run_awning(
+    *args: object,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float = 120,
+) -> subprocess.CompletedProcess[str]:
+    """Runs one `awning` command to its end, whatever its exit status."""
+    return subprocess.run(
+        awning_command(*args),
+        env=clean_env(env),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
+    """Returns the condition's first true value. The timeout only bounds a failing test."""
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.2)
+    return value
