@@ -1,0 +1,240 @@
+"""A run's place in its epochs, which `DataLoader` and `Sampler` share.
+
+Ranks in step have consumed a prefix of the epoch's plan, so one number says where all of them
+are. Each rank keeps the whole plan, and a checkpoint holds it too: that is what lets a run go on
+exactly, with any number of ranks and whatever the proxy has forgotten.
+"""
+
+import operator
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ._errors import AwningError
+from ._index import slug
+from ._job import Job
+from ._log import announce, logger
+from ._ranks import Ranks
+from ._reporter import Reporter
+
+_STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Draws:
+    """An epoch's whole plan."""
+
+    ids: torch.Tensor
+    weights: torch.Tensor
+    policy: str
+
+
+@dataclass(frozen=True)
+class Position:
+    """`consumed` draws into an epoch. `draws` is `None` where none are needed or known yet."""
+
+    epoch: int
+    consumed: int = 0
+    draws: Draws | None = None
+
+
+class Schedule:
+    """Opens the job, and takes it from epoch to epoch."""
+
+    def __init__(
+        self,
+        index: Job,
+        settings: Mapping[str, Any],
+        name: str | None,
+        run: str | None,
+        rank: int | None,
+        world: int | None,
+    ) -> None:
+        Ranks.find(rank, world)
+        self.position = Position(0)
+        self._index = index
+        self._settings = settings
+        self._given_name = self._name = name
+        self._run = run
+        self._given_place = (rank, world)
+        self._reporter: Reporter | None = None
+        self._job: Job | None = None
+        self._restores = 0
+        self._seen = torch.zeros(len(index), dtype=torch.bool)
+        self._begun = False  # A pass has used `position`, so the next one takes the next epoch.
+        self._ended = False
+        self._loaded = False
+        self._partial = False  # The plan leaves samples out.
+        self._warn_if_silent = settings["sampling"] == "policy"
+
+    @property
+    def ranks(self) -> Ranks:
+        """Looked up late, since frameworks start the process group after loaders are made."""
+        return Ranks.find(*self._given_place)
+
+    @property
+    def job(self) -> Job:
+        if self._job is None:
+            raise RuntimeError("no epoch has begun")
+        return self._job
+
+    @property
+    def epoch(self) -> int:
+        return self.position.epoch + self._ended
+
+    def set_epoch(self, epoch: int) -> None:
+        if operator.index(epoch) < 0:
+            raise ValueError(f"an epoch is not negative: {epoch}")
+        if not (self._loaded and epoch == self.position.epoch):
+            self.position = Position(operator.index(epoch))
+        self._begun = self._ended = False
+
+    def begin(self) -> Position:
+        """Start a pass. Where there is a process group, every rank must call this."""
+        if self._begun:
+            self.position = Position(self.position.epoch + 1)
+        self._begun = self._ended = self._loaded = False
+        if self.position.consumed < len(self._index):
+            ranks = self.ranks
+            if self._reporter:
+                self._reporter.flush()
+            if self._job is None:
+                self._open(ranks)
+            else:
+                ranks.barrier()
+            draws = self._draws(self.job)
+            self.position = Position(self.position.epoch, self.position.consumed, draws)
+            self._take_stock(draws, ranks)
+        self._begun = True
+        return self.position
+
+    def end(self) -> None:
+        """Finish a pass that has handed out all its draws."""
+        if self._warn_if_silent and self._partial:
+            self._warn_if_silent = False
+            logger.warning(
+                "job %s left samples out of an epoch in which no loss was reported; "
+                'for validation, pass sampling="uniform"',
+                self._name,
+            )
+        self.position = Position(self.position.epoch, len(self._index))
+        self._ended = True
+        if self._reporter:
+            self._reporter.flush()
+
+    def report(self, ids: torch.Tensor, losses: torch.Tensor) -> None:
+        if self._reporter is None:
+            raise RuntimeError("there is nothing to report on before an epoch has begun")
+        self._warn_if_silent = False
+        self._reporter.submit(ids, losses)
+
+    def repair(self) -> None:
+        """If the job had to be registered again, give it back its plan, for prefetch."""
+        if self._job and self._restores != self._job._restores and self.position.draws:
+            self._restores = self._job._restores
+            try:
+                self._install(self._job, self.position.draws)
+            except AwningError as error:
+                if error.code not in ("PlanConflict", "PlanDropped"):
+                    raise
+                logger.warning("the rest of this epoch goes without prefetch: %s", error)
+
+    def state_dict(self, position: Position) -> dict[str, Any]:
+        draws = position.draws if position.consumed < len(self._index) else None
+        return {
+            "version": _STATE_VERSION,
+            "job": self._name,
+            "run": self._run,
+            "fingerprint": self._index.fingerprint,
+            "epoch": position.epoch,
+            "consumed": position.consumed,
+            "plan": draws and dict(vars(draws)),
+            "seen": self._seen.clone(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+            raise ValueError("this is not a state_dict that this version of awning can load")
+        if state["fingerprint"] != self._index.fingerprint:
+            raise AwningError(
+                f"the checkpoint was made on other samples ({len(state['seen']):,} then, "
+                f"{len(self._index):,} now), so its ids would mean other samples. Give the dataset "
+                "the old keys= or manifest=, or call set_epoch in place of load_state_dict",
+                "FingerprintMismatch",
+            )
+        plan = state["plan"]
+        draws = plan and Draws(plan["ids"].cpu(), plan["weights"].cpu(), plan["policy"])
+        self.position = Position(state["epoch"], state["consumed"], draws)
+        self._name = self._given_name or state["job"]
+        self._run = state["run"] or self._run
+        self._seen = state["seen"].to("cpu", copy=True)
+        self._job = self._reporter = None
+        self._begun = self._ended = state["consumed"] >= len(self._index)
+        self._loaded = True
+
+    def _open(self, ranks: Ranks) -> None:
+        if ranks.world > 1 and not ranks.connected and self._run is None:
+            raise ValueError(
+                "without torch.distributed the ranks cannot agree on a job: "
+                "pass all of them the same run=, a string that is new for each run"
+            )
+        self._name, self._run = ranks.lead(self._create)
+        self._job = self._handle(self._name, self._run)
+        self._reporter = Reporter(self._job)
+        self._restores = 0
+
+    def _create(self) -> tuple[str, str]:
+        """Register the job and settle the first plan. Returns the job's name and run."""
+        run = self._run or secrets.token_hex(6)
+        name = self._name or f"{slug(self._index._samples.source)}-{run}"
+        while True:
+            job = self._handle(name, run)
+            job._register(replace=True)
+            try:
+                self._draws(job)
+            except AwningError as error:
+                if error.code not in ("PlanConflict", "PlanDropped"):
+                    raise
+                logger.warning("job %s went on past this checkpoint; starting it afresh", name)
+                run += "+"
+            else:
+                return name, run
+
+    def _handle(self, name: str, run: str) -> Job:
+        index = self._index
+        return Job(index._transport, name, index._samples, {**self._settings, "run": run})
+
+    def _draws(self, job: Job) -> Draws:
+        if self.position.draws:
+            self._install(job, self.position.draws)
+            return self.position.draws
+        plan = job.plan(self.position.epoch)
+        self._restores = job._restores
+        ids = torch.frombuffer(plan.ids, dtype=torch.int32).clone()
+        return Draws(ids, torch.frombuffer(plan.weights, dtype=torch.float32).clone(), plan.policy)
+
+    def _install(self, job: Job, draws: Draws) -> None:
+        weights = None if bool((draws.weights == 1).all()) else draws.weights
+        try:
+            job.install_plan(self.position.epoch, draws.ids, weights, start=self.position.consumed)
+        except AwningError as error:
+            if error.code != "TooLarge":
+                raise
+            logger.warning("the rest of this epoch may go without prefetch: %s", error)
+
+    def _take_stock(self, draws: Draws, ranks: Ranks) -> None:
+        drawn = torch.zeros_like(self._seen)
+        drawn[draws.ids] = True
+        self._seen |= drawn
+        total, distinct, seen = len(drawn), int(drawn.sum()), int(self._seen.sum())
+        self._partial = distinct < total
+        if ranks.rank != 0:
+            return
+        resumed = f", resumed at draw {self.position.consumed:,}" if self.position.consumed else ""
+        announce(
+            f"job {self._name}, epoch {self.position.epoch}: {draws.policy} draws "
+            f"{distinct / total:.1%} of {total:,} samples; {seen / total:.1%} so far{resumed}"
+        )
