@@ -1,0 +1,40 @@
+"""The benchmarks still run, at sizes too small to measure anything."""
+
+import json
+import os
+import subprocess
+import sys
+
+from harness import BINARY, REPOSITORY, clean_env
+
+
+def benchmark(name, *arguments):
+    paths = (str(REPOSITORY / path) for path in ("proxy/tests", "sdk/python/src", "examples"))
+    env = {"AWNING_BIN": str(BINARY), "PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, REPOSITORY / f"proxy/benches/{name}.py", *map(str, arguments)]
+    run = subprocess.run(command, env=clean_env(env), capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+def test_hits_prints_a_row_for_each_server():
+    run = benchmark("hits", "--sizes", "4KiB", "--rounds", 1, "--seconds", 1)
+    rows = [line.split(" | ") for line in run.stdout.splitlines()[2:]]
+    assert [row[1] for row in rows] == ["Awning", "nginx"]
+    assert all(int(row[2].replace(",", "")) > 0 for row in rows)
+
+
+def test_accuracy_trains_both_models_and_resumes(tmp_path):
+    only = "(keep|shade)-10%-10epochs-.*-clean-seed0"
+    arguments = ["--images", 1200, "--folder", tmp_path, "--only", only]
+    first = benchmark("accuracy", *arguments)
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("1200/results/*.json")]
+    assert len(results) == 4
+    for result in results:
+        assert result["accuracy"] > 0.6
+        assert result["fetches"][0] == 1200
+        assert sum(result["fetches"]) <= 1200 + 9 * 1090
+    again = benchmark("accuracy", *arguments, "--plot", tmp_path / "plot.svg")
+    assert "right" in first.stderr
+    assert "right" not in again.stderr
+    assert (tmp_path / "plot.svg").exists()
