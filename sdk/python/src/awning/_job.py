@@ -99,7 +99,7 @@ class Job:
     def plan(self, epoch: int, *, rank: int = 0, world: int = 1, start: int = 0) -> Plan:
         """Rank `rank`'s share of `epoch`, leaving out the epoch's first `start` draws.
 
-        The first request makes the epoch's plan and starts the proxy's prefetch along it.
+        The first request makes the epoch's plan. The proxy prefetches along it as it is read.
         """
         return self._plan({"epoch": epoch, "rank": rank, "world": world, "start": start})
 

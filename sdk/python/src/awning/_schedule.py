@@ -101,11 +101,9 @@ class Schedule:
             ranks = self.ranks
             if self._reporter:
                 self._reporter.flush()
-            if self._job is None:
-                self._open(ranks)
-            else:
-                ranks.barrier()
-            draws = self._draws(self.job)
+            ranks.barrier()  # Every rank's reports are in before the plan is made.
+            self._join(ranks)
+            draws = self.position.draws or self._whole_plan()
             self.position = Position(self.position.epoch, self.position.consumed, draws)
             self._take_stock(draws, ranks)
         self._begun = True
@@ -136,7 +134,7 @@ class Schedule:
         if self._job and self._restores != self._job._restores and self.position.draws:
             self._restores = self._job._restores
             try:
-                self._install(self._job, self.position.draws)
+                self._place_plan(self._job)
             except AwningError as error:
                 if error.code not in ("PlanConflict", "PlanDropped"):
                     raise
@@ -175,31 +173,35 @@ class Schedule:
         self._begun = self._ended = state["consumed"] >= len(self._index)
         self._loaded = True
 
-    def _open(self, ranks: Ranks) -> None:
+    def _join(self, ranks: Ranks) -> None:
+        """Take up the job in which the first rank has settled this epoch's plan."""
         if ranks.world > 1 and not ranks.connected and self._run is None:
             raise ValueError(
                 "without torch.distributed the ranks cannot agree on a job: "
                 "pass all of them the same run=, a string that is new for each run"
             )
-        self._name, self._run = ranks.lead(self._create)
-        self._job = self._handle(self._name, self._run)
-        self._reporter = Reporter(self._job)
-        self._restores = 0
+        name, run = ranks.lead(self._settle)
+        if self._job is None or run != self._run:
+            self._name, self._run, self._restores = name, run, 0
+            self._job = self._handle(name, run)
+            self._reporter = Reporter(self._job)
 
-    def _create(self) -> tuple[str, str]:
-        """Register the job and settle the first plan. Returns the job's name and run."""
+    def _settle(self) -> tuple[str, str]:
+        """Have the proxy hold the job and this epoch's plan. Returns the job's name and run."""
         run = self._run or secrets.token_hex(6)
         name = self._name or f"{slug(self._index._samples.source)}-{run}"
+        job = self._job
         while True:
-            job = self._handle(name, run)
-            job._register(replace=True)
+            if job is None:
+                job = self._handle(name, run)
+                job._register(replace=True)
             try:
-                self._draws(job)
+                self._place_plan(job)
             except AwningError as error:
                 if error.code not in ("PlanConflict", "PlanDropped"):
                     raise
-                logger.warning("job %s went on past this checkpoint; starting it afresh", name)
-                run += "+"
+                logger.warning("job %s has gone on past this point; starting it afresh", name)
+                job, run = None, f"{run}+"
             else:
                 return name, run
 
@@ -207,23 +209,25 @@ class Schedule:
         index = self._index
         return Job(index._transport, name, index._samples, {**self._settings, "run": run})
 
-    def _draws(self, job: Job) -> Draws:
-        if self.position.draws:
-            self._install(job, self.position.draws)
-            return self.position.draws
-        plan = job.plan(self.position.epoch)
-        self._restores = job._restores
-        ids = torch.frombuffer(plan.ids, dtype=torch.int32).clone()
-        return Draws(ids, torch.frombuffer(plan.weights, dtype=torch.float32).clone(), plan.policy)
-
-    def _install(self, job: Job, draws: Draws) -> None:
+    def _place_plan(self, job: Job) -> None:
+        """Make or install the plan, saying how many ranks will read it and from where."""
+        epoch, draws, ranks = self.position.epoch, self.position.draws, self.ranks
+        place = {"rank": ranks.rank, "world": ranks.world, "start": self.position.consumed}
+        if draws is None:
+            job.plan(epoch, **place)
+            return
         weights = None if bool((draws.weights == 1).all()) else draws.weights
         try:
-            job.install_plan(self.position.epoch, draws.ids, weights, start=self.position.consumed)
+            job.install_plan(epoch, draws.ids, weights, **place)
         except AwningError as error:
             if error.code != "TooLarge":
                 raise
             logger.warning("the rest of this epoch may go without prefetch: %s", error)
+
+    def _whole_plan(self) -> Draws:
+        plan = self.job.plan(self.position.epoch)
+        ids = torch.frombuffer(plan.ids, dtype=torch.int32).clone()
+        return Draws(ids, torch.frombuffer(plan.weights, dtype=torch.float32).clone(), plan.policy)
 
     def _take_stock(self, draws: Draws, ranks: Ranks) -> None:
         drawn = torch.zeros_like(self._seen)
