@@ -1,0 +1,87 @@
+//! The routes under `/policy`.
+
+use std::collections::BTreeMap;
+
+use awning_core::Error;
+use awning_engine::policy::{PolicyStatus, ShadowStatus, refused};
+use awning_engine::{blocking, json};
+use awning_wasm::{Given, MAX_MODULE_SIZE, Module, Policy, builtin};
+use axum::Json;
+use axum::extract::{Query, Request, State};
+use axum::http::header::CONTENT_TYPE;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Admin, Answer, Shared, read_body};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Named {
+    /// Without it, the parameters change in the policy that is in force.
+    name: Option<String>,
+    params: Option<Given>,
+}
+
+/// The policy that a request gives: a module with parameters in the query, or a name in JSON.
+async fn requested(admin: &Admin, request: Request) -> Result<Policy, Error> {
+    let (head, body) = request.into_parts();
+    let Query(query) = Query::<BTreeMap<String, String>>::try_from_uri(&head.uri)
+        .map_err(|error| Error::invalid(error.body_text()))?;
+    let mut params: Given = query.into_iter().map(|(name, value)| (name, value.into())).collect();
+    let (body, active) = (read_body(body, MAX_MODULE_SIZE).await?, admin.engine.active_policy());
+    let is_json = match head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
+        Some(b"application/wasm") => false,
+        Some(kind) if kind.starts_with(b"application/json") => true,
+        _ => body.iter().take(8).any(|&byte| byte == b'{'),
+    };
+    blocking(move || {
+        if !is_json {
+            return Module::compile(&body)
+                .and_then(|module| Policy::new(module).with(&params))
+                .map_err(refused);
+        }
+        let named: Named = json::parse(&body)?;
+        let base = match (named.name, active) {
+            (Some(name), _) => Policy::new(builtin(&name).map_err(refused)?),
+            (None, Some(active)) if named.params.is_some() => active,
+            (None, _) => {
+                return Err(Error::invalid("give the name of a built-in policy, or send a .wasm file"));
+            }
+        };
+        params.extend(named.params.unwrap_or_default());
+        base.with(&params).map_err(refused)
+    })
+    .await
+}
+
+pub(crate) async fn show(State(admin): Shared) -> Json<PolicyStatus> {
+    Json(admin.engine.policy())
+}
+
+pub(crate) async fn set(State(admin): Shared, request: Request) -> Answer<PolicyStatus> {
+    Ok(Json(admin.engine.set_policy(requested(&admin, request).await?).await?))
+}
+
+pub(crate) async fn roll_back(State(admin): Shared) -> Answer<PolicyStatus> {
+    Ok(Json(admin.engine.roll_back_policy().await?))
+}
+
+pub(crate) async fn set_shadow(State(admin): Shared, request: Request) -> Answer<ShadowStatus> {
+    Ok(Json(admin.engine.set_shadow(requested(&admin, request).await?).await?))
+}
+
+pub(crate) async fn stop_shadow(State(admin): Shared) -> Json<Value> {
+    admin.engine.stop_shadow();
+    Json(json!({}))
+}
+
+pub(crate) async fn list() -> Answer<Value> {
+    let describe = |name| {
+        let module = builtin(name).map_err(refused)?;
+        Ok(json!({
+            "name": module.name, "summary": module.summary, "sha256": module.sha256, "parameters": module.parameters,
+            "eviction": module.evicts(), "sampling": module.samples(),
+        }))
+    };
+    Ok(Json(blocking(move || awning_wasm::builtin_names().into_iter().map(describe).collect()).await?))
+}

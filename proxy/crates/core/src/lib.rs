@@ -1,0 +1,18 @@
+//! The vocabulary that every other crate shares. Nothing here does I/O.
+
+mod conditions;
+mod error;
+mod meta;
+mod name;
+mod op;
+pub mod policy;
+mod range;
+mod web;
+
+pub use conditions::{Conditions, Verdict, same_etag};
+pub use error::{Error, Result};
+pub use meta::Meta;
+pub use name::{ObjectName, check_bucket_name, encode_path, encode_query, is_bucket_name, key_hash};
+pub use op::{Effect, Op};
+pub use range::RangeSpec;
+pub use web::{host_name, refuse_web_pages};

@@ -1,0 +1,121 @@
+//! An object's size and headers, packed into a few bytes that are cached beside its data.
+//!
+//! The layout lives only in memory: size, date (0 for none), ETag, then each header as a code or a
+//! name, and a value. Each text has a 16-bit length before it.
+
+use http::header::{self, ETAG, LAST_MODIFIED};
+use http::{HeaderMap, HeaderName};
+
+use crate::conditions::seconds;
+
+static COMMON: [HeaderName; 13] = [
+    header::CONTENT_TYPE,
+    header::CONTENT_ENCODING,
+    header::CONTENT_LANGUAGE,
+    header::CONTENT_DISPOSITION,
+    header::CACHE_CONTROL,
+    header::EXPIRES,
+    HeaderName::from_static("x-amz-checksum-crc32"),
+    HeaderName::from_static("x-amz-checksum-crc32c"),
+    HeaderName::from_static("x-amz-checksum-crc64nvme"),
+    HeaderName::from_static("x-amz-checksum-type"),
+    HeaderName::from_static("x-amz-server-side-encryption"),
+    HeaderName::from_static("x-amz-storage-class"),
+    HeaderName::from_static("x-amz-version-id"),
+];
+const NAMED: u8 = u8::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Meta<'a> {
+    pub size: u64,
+    /// Seconds since 1970.
+    pub modified: Option<u64>,
+    /// As the origin sent it, with its quotes. Empty if it sent none.
+    pub etag: &'a [u8],
+    headers: &'a [u8],
+}
+
+impl<'a> Meta<'a> {
+    /// Whether a response header belongs to the object, and not to one exchange.
+    pub fn describes_object(name: &HeaderName) -> bool {
+        let amz = name.as_str().strip_prefix("x-amz-");
+        COMMON.contains(name)
+            || amz.is_some_and(|rest| !matches!(rest, "request-id" | "id-2" | "request-charged"))
+    }
+
+    pub fn pack(size: u64, headers: &HeaderMap) -> Vec<u8> {
+        fn text(packed: &mut Vec<u8>, text: &[u8]) {
+            let text = &text[..text.len().min(u16::MAX.into())];
+            packed.extend((text.len() as u16).to_le_bytes());
+            packed.extend(text);
+        }
+        let mut packed = Vec::with_capacity(128);
+        packed.extend(size.to_le_bytes());
+        packed.extend(headers.get(LAST_MODIFIED).and_then(seconds).map_or(0, |date| date + 1).to_le_bytes());
+        text(&mut packed, headers.get(ETAG).map_or(&[], |etag| etag.as_bytes()));
+        for (name, value) in headers.iter().filter(|(name, _)| Self::describes_object(name)) {
+            match COMMON.iter().position(|common| common == name) {
+                Some(code) => packed.push(code as u8),
+                None => {
+                    packed.push(NAMED);
+                    text(&mut packed, name.as_str().as_bytes());
+                }
+            }
+            text(&mut packed, value.as_bytes());
+        }
+        packed
+    }
+
+    /// Reads what [`pack`](Self::pack) wrote. No bytes at all read as an empty object.
+    pub fn unpack(mut packed: &'a [u8]) -> Self {
+        let mut number = || take(&mut packed).map_or(0, u64::from_le_bytes);
+        let (size, modified) = (number(), number().checked_sub(1));
+        Self { size, modified, etag: take_text(&mut packed).unwrap_or_default(), headers: packed }
+    }
+
+    /// The headers other than size, date and ETag.
+    pub fn headers(&self) -> impl Iterator<Item = (HeaderName, &'a [u8])> + use<'a> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || {
+            let name = match take(&mut rest)? {
+                [NAMED] => HeaderName::from_bytes(take_text(&mut rest)?).ok()?,
+                [code] => COMMON.get(usize::from(code))?.clone(),
+            };
+            Some((name, take_text(&mut rest)?))
+        })
+    }
+
+    /// Whether a reply or a listing shows this very version. A copy onto itself can change an object's
+    /// headers and keep its ETag, so the date counts too where there is one.
+    pub fn is_version(&self, etag: &[u8], modified: Option<u64>) -> bool {
+        crate::same_etag(self.etag, etag) && (modified.is_none() || modified == self.modified)
+    }
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = u16::from_le_bytes(take(bytes)?);
+    bytes.split_off(..usize::from(length))
+}
+
+#[test]
+fn packing_keeps_the_headers_of_the_object_and_drops_those_of_the_exchange() {
+    let headers = [
+        ("etag", "\"e\""),
+        ("last-modified", "Thu, 01 Jan 1970 00:00:00 GMT"),
+        ("content-type", "image/png"),
+        ("x-amz-meta-label", "7"),
+        ("x-amz-request-id", "1"),
+        ("server", "other"),
+    ];
+    let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    let packed = Meta::pack(5, &headers.collect());
+    let meta = Meta::unpack(&packed);
+    assert_eq!((meta.size, meta.modified, meta.etag), (5, Some(0), &b"\"e\""[..]));
+    let kept: Vec<_> =
+        meta.headers().map(|(name, value)| format!("{name}={}", value.escape_ascii())).collect();
+    assert_eq!(kept, ["content-type=image/png", "x-amz-meta-label=7"]);
+}

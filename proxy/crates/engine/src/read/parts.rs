@@ -1,0 +1,301 @@
+//! Fetches parts of one version of an object: the blocks of a large one, or samples within a tar shard.
+//!
+//! A part's key holds the ETag, and its request carries `If-Match`, so two versions never mix. Parts that
+//! lie near each other share one request.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use awning_core::{Error, Meta, ObjectName, Op, RangeSpec, Result, key_hash, same_etag};
+use awning_origin::{ByteStream, Request};
+use bytes::{Buf, Bytes, BytesMut};
+use futures::TryStreamExt;
+use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, RANGE};
+use http::{HeaderValue, StatusCode};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::flight::{Flight, Pilot};
+use super::{BLOCK, Filled, Ticket, cut_short};
+use crate::data::{Held, Loose};
+use crate::{Data, Engine, Source};
+
+/// Tries at a body that breaks off. The origin's client retries all that comes before the body.
+pub(super) const ATTEMPTS: u32 = 3;
+/// Reading over a gap this small costs less than another request.
+const MERGE_GAP: u64 = 32 << 10;
+const MERGE_SPAN: u64 = 4 * BLOCK;
+/// An object of up to this many blocks is read whole from the reply that revealed its size. Of a larger
+/// one that reply gives only the first block, and parallel requests are quicker for the rest.
+const ADOPTED_BLOCKS: u64 = 4;
+
+pub(crate) struct Part {
+    key: Vec<u8>,
+    pub(crate) hash: u64,
+    /// The hash that jobs know it by.
+    sample: u64,
+    pub(crate) range: Range<u64>,
+    /// False for a read that is larger than the cache, which would only flush it.
+    cacheable: bool,
+}
+
+impl Part {
+    /// A sample of its own.
+    pub(crate) fn span(name: &ObjectName, etag: &[u8], range: Range<u64>) -> Self {
+        let key = name.part_key(etag, &range);
+        let hash = key_hash(&key);
+        Self { key, hash, sample: hash, range, cacheable: true }
+    }
+
+    pub(super) fn block(name: &ObjectName, meta: Meta<'_>, number: u64, cacheable: bool) -> Self {
+        let range = number * BLOCK..meta.size.min((number + 1).saturating_mul(BLOCK));
+        Self { sample: name.hash(), cacheable, ..Self::span(name, meta.etag, range) }
+    }
+
+    pub(crate) fn key_len(&self) -> usize {
+        self.key.len()
+    }
+
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// Whether the version that was asked for no longer exists.
+pub(super) fn is_gone(error: &Error) -> bool {
+    matches!(error.status().as_u16(), 404 | 412 | 416)
+}
+
+struct Leg {
+    range: Range<u64>,
+    sample: u64,
+    cacheable: bool,
+    pilot: Pilot,
+    transit: Option<OwnedSemaphorePermit>,
+}
+
+impl Leg {
+    fn new(part: &Part, pilot: Pilot, transit: Option<OwnedSemaphorePermit>) -> Self {
+        Self { range: part.range.clone(), sample: part.sample, cacheable: part.cacheable, pilot, transit }
+    }
+}
+
+impl Engine {
+    pub(crate) fn cached_part(&self, part: &Part) -> Option<Data> {
+        self.memory.get(part.hash, &part.key).map(|entry| Data(Held::Cached(entry)))
+    }
+
+    pub(super) fn begin_block(self: &Arc<Self>, name: &ObjectName, etag: &[u8], part: &Part) -> Ticket {
+        if let Some(data) = self.cached_part(part) {
+            return Ticket::Hit(data);
+        }
+        let (flight, pilot) = self.reads.flights.board(&part.key, self.clock.now(), false);
+        if let Some(pilot) = pilot {
+            if let Some(data) = self.cached_part(part) {
+                pilot.finish(Ok(Some(Filled::new(data, Source::Hit))));
+            } else if let Some(transit) = self.reads.reserve_block(part.len()) {
+                self.fly_legs(name, etag, vec![Leg::new(part, pilot, Some(transit))], None);
+            }
+        }
+        Ticket::claim(flight)
+    }
+
+    /// Starts fetching spans of one shard, and gives a ticket for each unless it is a prefetch.
+    pub(crate) fn begin_spans(
+        self: &Arc<Self>,
+        name: &ObjectName,
+        etag: &[u8],
+        parts: &[&Part],
+        prefetch: bool,
+    ) -> Vec<Ticket> {
+        let (mut legs, mut tickets) = (Vec::new(), Vec::new());
+        for part in parts {
+            let (flight, pilot) = self.reads.flights.board(&part.key, self.clock.now(), prefetch);
+            legs.extend(pilot.map(|pilot| Leg::new(part, pilot, None)));
+            tickets.extend((!prefetch).then(|| Ticket::claim(flight)));
+        }
+        legs.sort_unstable_by_key(|leg| leg.range.start);
+        let mut run: Vec<Leg> = Vec::new();
+        for leg in legs {
+            let joins = |(first, last): (&Leg, &Leg)| {
+                leg.range.start <= last.range.end + MERGE_GAP
+                    && leg.range.end <= first.range.start + MERGE_SPAN
+            };
+            if run.first().zip(run.last()).is_some_and(|ends| !joins(ends)) {
+                self.fly_legs(name, etag, std::mem::take(&mut run), None);
+            }
+            run.push(leg);
+        }
+        self.fly_legs(name, etag, run, None);
+        tickets
+    }
+
+    pub(super) fn adopt_first_blocks(
+        self: &Arc<Self>,
+        name: &ObjectName,
+        meta: Meta<'_>,
+        body: ByteStream,
+    ) -> Vec<Arc<Flight>> {
+        let blocks = meta.size.div_ceil(BLOCK);
+        let adopt = |number| {
+            let part = Part::block(name, meta, number, meta.size <= self.memory.capacity);
+            let transit =
+                self.reads.reserve_block(part.len()).filter(|_| self.cached_part(&part).is_none())?;
+            let (flight, pilot) = self.reads.flights.board(&part.key, self.clock.now(), false);
+            Some((flight, Leg::new(&part, pilot?, Some(transit))))
+        };
+        let (flights, legs) = (0..if blocks <= ADOPTED_BLOCKS { blocks } else { 1 }).map_while(adopt).unzip();
+        self.fly_legs(name, meta.etag, legs, Some(Reader::new(body, 0..meta.size)));
+        flights
+    }
+
+    /// The legs are in order, and don't overlap.
+    fn fly_legs(
+        self: &Arc<Self>,
+        name: &ObjectName,
+        etag: &[u8],
+        legs: Vec<Leg>,
+        mut reader: Option<Reader>,
+    ) {
+        let Some(end) = legs.last().map(|leg| leg.range.end) else { return };
+        let (this, name, etag) = (self.clone(), name.clone(), etag.to_vec());
+        tokio::spawn(async move {
+            let _turn = this.prefetch_turn(&legs[0].pilot).await;
+            let mut failure = None;
+            for mut leg in legs {
+                if leg.transit.is_none() {
+                    leg.transit = this.reads.reserve(leg.range.end - leg.range.start).await;
+                }
+                let Some(transit) = leg.transit.take() else { continue };
+                let read = match failure.clone() {
+                    Some(error) => Err(error),
+                    None => this.read_leg(&name, &etag, leg.range.clone(), end, &mut reader).await,
+                };
+                match read {
+                    Ok(bytes) => this.land_leg(
+                        leg,
+                        Loose { meta: Vec::new(), bytes, checked: 0.into(), _transit: Some(transit) },
+                    ),
+                    Err(error) => leg.pilot.finish(Err(failure.insert(error).clone())),
+                }
+            }
+        });
+    }
+
+    fn land_leg(self: &Arc<Self>, leg: Leg, loose: Loose) {
+        if leg.cacheable {
+            let this = self.clone();
+            tokio::spawn(async move { this.land(leg.pilot, leg.sample, loose).await });
+        } else {
+            leg.pilot.finish(Ok(Some(Filled::new(Data(Held::Loose(Arc::new(loose))), Source::Miss))));
+        }
+    }
+
+    async fn read_leg(
+        &self,
+        name: &ObjectName,
+        etag: &[u8],
+        range: Range<u64>,
+        end: u64,
+        reader: &mut Option<Reader>,
+    ) -> Result<Bytes> {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let mut open = match reader.take() {
+                Some(open) => open,
+                None => self.open_range(name, etag, range.start..end).await?,
+            };
+            match open.take(range.clone()).await {
+                Ok(bytes) => {
+                    *reader = Some(open);
+                    return Ok(bytes);
+                }
+                Err(error) if attempt == ATTEMPTS => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Asks the origin for exactly these bytes of exactly this version, and checks that it gives them.
+    pub(crate) async fn open_range(
+        &self,
+        name: &ObjectName,
+        etag: &[u8],
+        range: Range<u64>,
+    ) -> Result<Reader> {
+        let mut request = Request::new(Op::GetObject, name.bucket(), name.key());
+        let spec = RangeSpec::From { first: range.start, last: Some(range.end - 1) }.to_string();
+        request.headers.insert(RANGE, HeaderValue::try_from(spec).map_err(Error::internal)?);
+        request.headers.insert(IF_MATCH, HeaderValue::from_bytes(etag).map_err(Error::internal)?);
+        let opened = self.origin.send(request).await.and_then(|response| {
+            if !response.headers.get(ETAG).is_some_and(|given| same_etag(given.as_bytes(), etag)) {
+                return Err(Error::precondition("If-Match"));
+            }
+            let expected = format!("bytes {}-{}/", range.start, range.end - 1);
+            match (response.status, response.headers.get(CONTENT_RANGE), response.content_length()) {
+                (StatusCode::PARTIAL_CONTENT, Some(given), _)
+                    if given.as_bytes().starts_with(expected.as_bytes()) =>
+                {
+                    Ok(Reader::new(response.body, range))
+                }
+                (StatusCode::OK, _, Some(size)) if size >= range.end => {
+                    Ok(Reader::new(response.body, 0..size))
+                }
+                _ => Err(Error::new(
+                    502,
+                    "BadGateway",
+                    "The origin answered with another range than was asked for.",
+                )),
+            }
+        });
+        if opened.as_ref().is_err_and(is_gone)
+            && self.known(name).is_some_and(|known| known.meta().etag == etag)
+        {
+            self.forget(name).await;
+        }
+        opened
+    }
+}
+
+/// Cuts ranges, in order, out of a reply's body.
+pub(crate) struct Reader {
+    body: ByteStream,
+    /// What the body has still to give, `rest` included.
+    left: Range<u64>,
+    rest: Bytes,
+}
+
+impl Reader {
+    pub(super) fn new(body: ByteStream, covers: Range<u64>) -> Self {
+        Self { body, left: covers, rest: Bytes::new() }
+    }
+
+    /// The first bytes of a range that is not empty.
+    pub(crate) async fn next(&mut self, range: Range<u64>) -> Result<Bytes> {
+        loop {
+            let skipped = range.start.saturating_sub(self.left.start).min(self.rest.len() as u64);
+            self.rest.advance(skipped as usize);
+            self.left.start += skipped;
+            if !self.rest.is_empty() {
+                let bytes =
+                    self.rest.split_to((range.end - range.start).min(self.rest.len() as u64) as usize);
+                self.left.start += bytes.len() as u64;
+                // A connection goes back to the pool only once its body has been read to the end.
+                if self.left.is_empty() {
+                    let _ = self.body.try_next().await;
+                }
+                return Ok(bytes);
+            }
+            self.rest = self.body.try_next().await?.ok_or_else(cut_short)?;
+        }
+    }
+
+    /// A copy, since a piece of the connection's buffer would keep all of that alive.
+    pub(crate) async fn take(&mut self, range: Range<u64>) -> Result<Bytes> {
+        let mut bytes = BytesMut::with_capacity((range.end - range.start) as usize);
+        while range.start + (bytes.len() as u64) < range.end {
+            bytes.extend_from_slice(&self.next(range.start + bytes.len() as u64..range.end).await?);
+        }
+        Ok(bytes.freeze())
+    }
+}

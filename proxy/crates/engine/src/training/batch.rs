@@ -1,0 +1,293 @@
+//! `/batch`: many samples in one reply, in order. A window of reads runs ahead of the one being sent.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use awning_core::policy::SampleId;
+use awning_core::{Error, ObjectName, Op, Result};
+use bytes::{Buf, BufMut, BytesMut};
+use futures::{StreamExt, stream};
+use http::HeaderMap;
+use tokio::sync::mpsc;
+
+use super::job::Job;
+use super::{BatchRequest, Caller, Scope};
+use crate::read::{BLOCK, Filled, Need, Part, Ticket, Want};
+use crate::{Answer, Body, Chunk, Engine, Read, Source};
+
+const MAX_ITEMS: usize = 65_536;
+/// The window holds about this many bytes, judging by the items so far, and at most this many items.
+const WINDOW_BYTES: u64 = 8 << 20;
+const WINDOW_ITEMS: u64 = 256;
+/// Items up to this size are copied together, which is cheaper than a write for every few of them.
+const COPIED: usize = 16 << 10;
+const BUFFER: usize = 128 << 10;
+
+/// Hears of each item that is read: its bucket, key, source and length.
+pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
+
+enum Items {
+    /// The samples, and whether frames carry their positions in place of their ids.
+    Job(Arc<Job>, Vec<SampleId>, bool),
+    Keys(String, Vec<String>),
+}
+
+enum Begun {
+    Object(ObjectName, Ticket),
+    /// No ticket for a sample that is larger than a block.
+    Span(SampleId, Part, Option<Ticket>),
+}
+
+impl Engine {
+    pub fn batch(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: BatchRequest,
+        log: Option<ItemLog>,
+    ) -> Result<Body> {
+        let BatchRequest { job, bucket, fingerprint, ids, keys } = request;
+        let count = ids.as_ref().map(Vec::len).or(keys.as_ref().map(Vec::len)).unwrap_or(0);
+        if count > MAX_ITEMS {
+            return Err(Error::too_large(format!("a batch holds at most {MAX_ITEMS} items")));
+        }
+        let items = match (self.scope(caller, job, bucket, fingerprint)?, ids, keys) {
+            (Scope::Job(job), Some(ids), None) => {
+                job.dataset.check_ids(&ids).map(|()| Items::Job(job, ids, false))?
+            }
+            (Scope::Job(job), None, Some(keys)) => {
+                job.dataset.ids_of(&keys).map(|ids| Items::Job(job, ids, true))?
+            }
+            (Scope::Bucket(_), None, Some(keys))
+                if keys.iter().any(|key| key.is_empty() || key.len() > 1024) =>
+            {
+                return Err(Error::invalid("each key must be 1 to 1024 bytes long"));
+            }
+            (Scope::Bucket(bucket), None, Some(keys)) => Items::Keys(bucket, keys),
+            _ => return Err(Error::invalid("give either ids with a job, or keys")),
+        };
+        let (output, mut chunks) = mpsc::channel(2);
+        let item_size = match &items {
+            Items::Job(job, ..) => job.sample_cost.load(std::sync::atomic::Ordering::Relaxed),
+            Items::Keys(..) => WINDOW_BYTES / 32,
+        };
+        let (want, shards, frames) =
+            (self.want(Need::Bytes), BTreeMap::new(), Frames { output, buffer: BytesMut::new() });
+        tokio::spawn(Batch { engine: self.clone(), items, want, item_size, shards, frames, log }.run(count));
+        Ok(Body::Stream(stream::poll_fn(move |context| chunks.poll_recv(context)).boxed()))
+    }
+}
+
+struct Batch {
+    engine: Arc<Engine>,
+    items: Items,
+    want: Want,
+    item_size: u64,
+    /// Whether each shard met so far is still the version that was indexed.
+    shards: BTreeMap<u32, Result<Filled>>,
+    frames: Frames,
+    log: Option<ItemLog>,
+}
+
+/// The client has gone, or its connection must be broken.
+struct Stop;
+
+impl Batch {
+    async fn run(mut self, count: usize) -> Result<(), Stop> {
+        let mut window = VecDeque::new();
+        for position in 0..count {
+            let (width, begun) = (
+                (WINDOW_BYTES / self.item_size.max(1)).clamp(2, WINDOW_ITEMS) as usize,
+                position + window.len(),
+            );
+            if window.len() <= width / 2 && begun < count {
+                window.extend(self.begin(begun..count.min(position + width)));
+            }
+            let Some(item) = window.pop_front() else { break };
+            let label = match &self.items {
+                Items::Job(_, ids, false) => ids[position],
+                _ => position as u32,
+            };
+            // What is ready goes out before a wait, unless it is too little to be worth a packet.
+            let is_ready = matches!(&item, Begun::Object(_, ticket) | Begun::Span(_, _, Some(ticket)) if ticket.is_ready());
+            if !is_ready && self.frames.buffer.len() >= COPIED {
+                self.frames.flush().await?;
+            }
+            match self.finish(item).await {
+                Ok((source, length, body)) => {
+                    self.engine.meters.count_read(source, length);
+                    match (&self.log, &self.items) {
+                        (Some(log), Items::Job(job, ids, _)) => {
+                            log(&job.dataset.bucket, job.dataset.name(ids[position]).key(), source, length)
+                        }
+                        (Some(log), Items::Keys(bucket, keys)) => {
+                            log(bucket, &keys[position], source, length)
+                        }
+                        (None, _) => {}
+                    }
+                    self.item_size = (self.item_size * 7 + length.min(WINDOW_BYTES)) / 8;
+                    self.frames.send(label, 200, length, body).await?;
+                }
+                Err(error) => {
+                    let text = bytes::Bytes::from(error.to_string());
+                    self.frames
+                        .send(
+                            label,
+                            error.status().as_u16(),
+                            text.len() as u64,
+                            Body::Ready(Some(text.into())),
+                        )
+                        .await?;
+                }
+            }
+        }
+        self.frames.flush().await
+    }
+
+    fn begin(&self, positions: std::ops::Range<usize>) -> Vec<Begun> {
+        let engine = &self.engine;
+        let begin_object = |name: ObjectName, spend: &dyn Fn(&ObjectName)| {
+            let ticket = engine.begin_read(&name, self.want, || spend(&name));
+            Begun::Object(name, ticket)
+        };
+        let (job, ids) = match &self.items {
+            Items::Job(job, ids, _) => (job, &ids[positions]),
+            Items::Keys(bucket, keys) => {
+                let begin = |key: &String| {
+                    begin_object(ObjectName::new(bucket, key), &|name| engine.note_read(name.hash()))
+                };
+                return keys[positions].iter().map(begin).collect();
+            }
+        };
+        let begun = if job.dataset.spans.is_empty() {
+            ids.iter().map(|&id| begin_object(job.dataset.name(id), &|_| engine.spend(job, id))).collect()
+        } else {
+            self.begin_spans(job, ids)
+        };
+        engine.prefetch(job);
+        begun
+    }
+
+    fn begin_spans(&self, job: &Job, ids: &[SampleId]) -> Vec<Begun> {
+        let (dataset, mut missing) = (&job.dataset, BTreeMap::<u32, Vec<usize>>::new());
+        let mut begun = Vec::with_capacity(ids.len());
+        for (at, &id) in ids.iter().enumerate() {
+            let span = &dataset.spans[id as usize];
+            let part = dataset.shards[span.shard as usize].part(&span.range);
+            let hit = self.engine.cached_part(&part).map(Ticket::Hit);
+            self.engine.spend(job, id);
+            if hit.is_none() && span.range.end - span.range.start <= BLOCK {
+                missing.entry(span.shard).or_default().push(at);
+            }
+            begun.push((id, part, hit));
+        }
+        for (shard, places) in missing {
+            let (shard, parts) = (&dataset.shards[shard as usize], places.iter().map(|&at| &begun[at].1));
+            let tickets =
+                self.engine.begin_spans(&shard.name, &shard.etag, &parts.collect::<Vec<_>>(), false);
+            places.into_iter().zip(tickets).for_each(|(at, ticket)| begun[at].2 = Some(ticket));
+        }
+        begun.into_iter().map(|(id, part, ticket)| Begun::Span(id, part, ticket)).collect()
+    }
+
+    async fn finish(&mut self, item: Begun) -> Result<(Source, u64, Body)> {
+        match item {
+            Begun::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
+            Begun::Object(name, ticket) => {
+                match self
+                    .engine
+                    .finish_read(&name, Op::GetObject, &HeaderMap::new(), self.want, ticket)
+                    .await?
+                {
+                    Read::Object(object) => Ok((object.source, object.data.meta().size, object.body)),
+                    Read::Origin(response) => match response.content_length() {
+                        Some(length) => Ok((Source::Miss, length, Body::from_origin(response.body))),
+                        None => Err(Error::new(
+                            502,
+                            "BadGateway",
+                            format!("The origin gave no length for {name}."),
+                        )),
+                    },
+                }
+            }
+        }
+    }
+
+    async fn finish_span(
+        &mut self,
+        id: SampleId,
+        part: Part,
+        ticket: Option<Ticket>,
+    ) -> Result<(Source, u64, Body)> {
+        let Items::Job(job, ..) = &self.items else { return Err(Error::internal("a span without a job")) };
+        let (engine, number) = (&self.engine, job.dataset.spans[id as usize].shard);
+        let (shard, length) = (&job.dataset.shards[number as usize], part.range.end - part.range.start);
+        let head = match self.shards.get(&number) {
+            Some(head) => head.clone(),
+            None => self.shards.entry(number).or_insert(engine.check_shard(shard).await).clone(),
+        }?;
+        let read = async {
+            let Some(ticket) = ticket else {
+                let head = Filled::new(head.data, Source::Hit);
+                if head.data.meta().size < part.range.end {
+                    return Err(shard.changed());
+                }
+                let object =
+                    engine.serve_blocks(&shard.name, head, Answer::Partial(part.range.clone())).await?;
+                return Ok((object.source, object.body));
+            };
+            let (source, chunk) = match ticket.wait().await? {
+                Some(Filled { data, source, .. }) => {
+                    engine.record_read(part.hash, part.key_len(), &data, source);
+                    (source, data.chunk(0..data.len()))
+                }
+                None => {
+                    let mut reader = engine.open_range(&shard.name, &shard.etag, part.range.clone()).await?;
+                    (Source::Miss, reader.take(part.range.clone()).await?.into())
+                }
+            };
+            Ok((source, Body::Ready(Some(chunk))))
+        };
+        let (source, body) = read.await.map_err(|error| {
+            if matches!(error.status().as_u16(), 412 | 416) { shard.changed() } else { error }
+        })?;
+        Ok((source, length, body))
+    }
+}
+
+struct Frames {
+    output: mpsc::Sender<Result<Chunk>>,
+    buffer: BytesMut,
+}
+
+impl Frames {
+    async fn send(&mut self, label: u32, status: u16, length: u64, mut body: Body) -> Result<(), Stop> {
+        if self.buffer.capacity() == 0 && length as usize <= COPIED {
+            self.buffer.reserve(BUFFER + COPIED + 16);
+        }
+        self.buffer.put_u32_le(label);
+        self.buffer.put_u32_le(status.into());
+        self.buffer.put_u64_le(length);
+        while let Some(chunk) = body.next().await {
+            match chunk {
+                Ok(chunk) if chunk.remaining() <= COPIED => self.buffer.put(chunk),
+                chunk => {
+                    // Past a frame's header, a failure can only be told by breaking the connection.
+                    let failed = chunk.is_err();
+                    self.flush().await?;
+                    self.output.send(chunk).await.ok().filter(|()| !failed).ok_or(Stop)?;
+                }
+            }
+            if self.buffer.len() >= BUFFER {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<(), Stop> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        self.output.send(Ok(std::mem::take(&mut self.buffer).freeze().into())).await.map_err(|_| Stop)
+    }
+}

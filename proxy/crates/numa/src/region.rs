@@ -1,0 +1,58 @@
+//! Anonymous memory whose pages come from one node.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Once;
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+
+const MPOL_BIND: libc::c_long = 2;
+
+/// A private mapping. Pages are taken on first touch.
+pub struct Region(NonNull<[u8]>);
+
+// SAFETY: a region owns its mapping, and only hands out a raw pointer to it.
+unsafe impl Send for Region {}
+// SAFETY: as above; `&Region` gives no access to the bytes.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Where the kernel refuses to bind, as in many containers, this says so once and goes on.
+    pub fn new(len: usize, node: Option<u32>) -> io::Result<Self> {
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+        let start = unsafe { mmap_anonymous(null_mut(), len, access, flags) }?;
+        // SAFETY: the range is the mapping just made, and this advice leaves its contents alone.
+        let _ = unsafe { madvise(start, len, Advice::LinuxHugepage) };
+        if let Some(node) = node {
+            let mut mask = vec![0u64; node as usize / 64 + 2];
+            mask[node as usize / 64] = 1 << (node % 64);
+            // SAFETY: the range is ours, and the kernel reads no more bits than `mask` holds.
+            let result = unsafe {
+                libc::syscall(libc::SYS_mbind, start, len, MPOL_BIND, mask.as_ptr(), mask.len() * 64, 0usize)
+            };
+            if result != 0 {
+                let error = io::Error::last_os_error();
+                static WARNED: Once = Once::new();
+                WARNED.call_once(
+                    || tracing::warn!(%error, "the kernel refuses mbind; memory is not bound to nodes"),
+                );
+            }
+        }
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, len)))
+    }
+
+    /// Valid for reads and writes until the region is dropped.
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        self.0
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and `bytes` promises nothing past this point.
+        let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}

@@ -1,0 +1,249 @@
+//! Listings. Sorting each folder with a slash after its subfolders' names makes a depth-first walk give
+//! keys in byte order, so a page reads only the folders that it crosses.
+
+use std::fs::{self, File};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use awning_core::{Error, Op, Result, encode_path};
+use percent_encoding::percent_decode_str;
+use rustix::fs::{Dir, FileType};
+
+use super::tree::{STAGING, Stamp, failed, is_absent};
+use super::{Directory, metadata};
+use crate::xml::Writer;
+use crate::{Request, Response};
+
+/// The last folder with this many names stays sorted, or paging through it would be quadratic.
+const LARGE_FOLDER: usize = 4096;
+/// A folder that changed more recently could change again within the same tick of the file clock.
+const SETTLED: Duration = Duration::from_millis(100);
+const MAX_KEY: usize = 1024;
+
+/// A folder's names, and its state when they were read.
+pub(super) type Sorted = (Stamp, Arc<Vec<String>>);
+
+struct Walk<'a> {
+    directory: &'a Directory,
+    bucket: &'a str,
+    prefix: &'a str,
+    delimiter: &'a str,
+    after: &'a str,
+    /// One more than a page, to tell whether another follows.
+    limit: usize,
+    /// Keys with their stamps, and common prefixes without.
+    found: Vec<(String, Option<Stamp>)>,
+    /// The common prefix whose keys are being passed over.
+    skipping: Option<String>,
+    /// The inodes of the folders above, since links can form a circle.
+    above: Vec<u64>,
+}
+
+impl Walk<'_> {
+    fn is_done_with(&self, path: &str) -> bool {
+        self.found.len() >= self.limit || self.skipping.as_ref().is_some_and(|group| path.starts_with(group))
+    }
+
+    /// `path` is empty, or ends in a slash.
+    fn folder(&mut self, path: &str) -> Result<()> {
+        let folder = match self.directory.tree.folder(&format!("{}/{path}", self.bucket)) {
+            Err(error) if is_absent(error) => return Ok(()),
+            opened => opened.map_err(failed)?,
+        };
+        let stamp = Stamp::of_file(&folder)?;
+        if self.above.contains(&stamp.inode) {
+            return Ok(());
+        }
+        if !path.is_empty() && path.starts_with(self.prefix) && path > self.after && metadata::exists(&folder)
+        {
+            self.key(path, || Some(stamp));
+        }
+        self.above.push(stamp.inode);
+        let names = self.directory.sorted_names(&format!("{}/{path}", self.bucket), &folder, stamp)?;
+        let start = self.after.max(self.prefix).strip_prefix(path).unwrap_or("");
+        // One before the first name at or past the start, since the start may lie within that folder.
+        for name in &names[names.partition_point(|name| name.as_str() < start).saturating_sub(1)..] {
+            let key = format!("{path}{name}");
+            let under_prefix = key.starts_with(self.prefix);
+            if self.is_done_with(path) || (!under_prefix && key.as_str() > self.prefix) {
+                break;
+            }
+            if self.is_done_with(&key) || key.len() > MAX_KEY || key.strip_suffix('/') == Some(STAGING) {
+                continue;
+            }
+            if name.ends_with('/') {
+                let reaches_start = key.as_str() > self.after || self.after.starts_with(&key);
+                if reaches_start && (under_prefix || self.prefix.starts_with(&key)) {
+                    self.folder(&key)?;
+                }
+            } else if under_prefix && key.as_str() > self.after {
+                let (tree, bucket) = (&self.directory.tree, self.bucket);
+                self.key(&key, || {
+                    match fs::symlink_metadata(tree.path(&format!("{bucket}/{key}"))).ok()? {
+                        file if file.is_file() => Some(Stamp::of(&file)),
+                        _ => tree.object(bucket, &key).ok().map(|(_, stamp)| stamp),
+                    }
+                });
+            }
+        }
+        self.above.pop();
+        Ok(())
+    }
+
+    fn key(&mut self, key: &str, stamp: impl FnOnce() -> Option<Stamp>) {
+        let Some(stamp) = stamp() else { return };
+        match key[self.prefix.len()..].find(self.delimiter).filter(|_| !self.delimiter.is_empty()) {
+            None => self.found.push((key.to_owned(), Some(stamp))),
+            Some(at) => {
+                let group = &key[..self.prefix.len() + at + self.delimiter.len()];
+                if group > self.after {
+                    self.found.push((group.to_owned(), None));
+                }
+                self.skipping = Some(group.to_owned());
+            }
+        }
+    }
+}
+
+impl Directory {
+    fn sorted_names(&self, path: &str, folder: &File, stamp: Stamp) -> Result<Arc<Vec<String>>> {
+        if let Some((_, names)) = self.large_folder.lock().as_ref().filter(|(then, _)| *then == stamp) {
+            return Ok(names.clone());
+        }
+        let settled = UNIX_EPOCH
+            .elapsed()
+            .is_ok_and(|now| now.saturating_sub(SETTLED).as_nanos() as i128 > stamp.changed);
+        let mut names = Vec::new();
+        for entry in Dir::read_from(folder).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            // A name that is not UTF-8 cannot be a key.
+            let Some(name) = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."))
+            else {
+                continue;
+            };
+            let is_folder = match entry.file_type() {
+                FileType::Symlink | FileType::Unknown => self.tree.folder(&format!("{path}{name}")).is_ok(),
+                kind => kind == FileType::Directory,
+            };
+            names.push(if is_folder { format!("{name}/") } else { name.to_owned() });
+        }
+        names.sort_unstable();
+        let names = Arc::new(names);
+        if settled && names.len() >= LARGE_FOLDER {
+            *self.large_folder.lock() = Some((stamp, names.clone()));
+        }
+        Ok(names)
+    }
+
+    pub(super) fn list(&self, request: &Request) -> Result<Response> {
+        let invalid = |message: &str| Error::new(400, "InvalidArgument", message);
+        let param = |name: &str| request.param(name).unwrap_or_default();
+        let most = match request.param("max-keys") {
+            Some(most) => {
+                most.parse::<u32>().map_err(|_| invalid("max-keys must be a whole number from 0."))?.min(1000)
+                    as usize
+            }
+            None => 1000,
+        };
+        if !matches!(param("encoding-type"), "" | "url") {
+            return Err(invalid("encoding-type must be url."));
+        }
+        let token = request.param("continuation-token").filter(|token| !token.is_empty());
+        let resumed = token.map(|token| {
+            token.strip_prefix("1.").ok_or_else(|| invalid("The continuation token is not valid."))
+        });
+        let resumed = resumed.transpose()?.map(|key| percent_decode_str(key).decode_utf8_lossy());
+        let v2 = request.op == Op::ListObjectsV2;
+        let marker = param(if v2 { "start-after" } else { "marker" });
+        let (bucket, prefix, delimiter) = (request.bucket.as_str(), param("prefix"), param("delimiter"));
+        let (after, limit) = (resumed.as_deref().unwrap_or(marker), if most == 0 { 0 } else { most + 1 });
+        let (found, skipping, above) = Default::default();
+        let mut walk =
+            Walk { directory: self, bucket, prefix, delimiter, after, limit, found, skipping, above };
+        walk.folder("")?;
+        let (truncated, mut found) = (walk.found.len() > most, walk.found);
+        found.truncate(most);
+
+        let encoded = param("encoding-type") == "url";
+        let show = |text: &str| if encoded { encode_path(text).to_string() } else { text.to_owned() };
+        let last = found.last().map(|(key, _)| key.as_str()).filter(|_| truncated);
+        let optional = [
+            ("Delimiter", Some(show(delimiter)).filter(|it| !it.is_empty())),
+            ("EncodingType", encoded.then(|| "url".to_owned())),
+            ("Marker", (!v2).then(|| show(marker))),
+            ("NextMarker", last.filter(|_| !v2).map(show)),
+            ("KeyCount", v2.then(|| found.len().to_string())),
+            ("StartAfter", (v2 && !marker.is_empty()).then(|| show(marker))),
+            ("ContinuationToken", token.map(str::to_owned)),
+            ("NextContinuationToken", last.filter(|_| v2).map(|key| format!("1.{}", encode_path(key)))),
+        ];
+        Ok(Response::xml(Writer::document("ListBucketResult", |xml| {
+            xml.text("Name", bucket)
+                .text("Prefix", show(prefix))
+                .text("MaxKeys", most)
+                .text("IsTruncated", truncated);
+            optional.iter().for_each(|(name, value)| _ = value.as_ref().map(|value| xml.text(name, value)));
+            for (key, stamp) in found.iter().filter_map(|(key, stamp)| Some((key, stamp.as_ref()?))) {
+                xml.group("Contents", |xml| {
+                    xml.text("Key", show(key))
+                        .date("LastModified", stamp.modified())
+                        .text("ETag", stamp.etag());
+                    xml.text("Size", stamp.size).text("StorageClass", "STANDARD");
+                });
+            }
+            for (group, _) in found.iter().filter(|(_, stamp)| stamp.is_none()) {
+                xml.group("CommonPrefixes", |xml| _ = xml.text("Prefix", show(group)));
+            }
+        })))
+    }
+}
+
+#[test]
+fn a_walk_agrees_with_a_sorted_list_of_keys() {
+    let (root, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let mut text = |most: usize| {
+        (0..rng.usize(..=most)).map(|_| rng.choice(['a', '-', '/', '0']).unwrap()).collect::<String>()
+    };
+    let mut keys = std::collections::BTreeSet::new();
+    for key in std::iter::repeat_with(|| text(7)).take(600).filter(|key| super::tree::check_key(key).is_ok())
+    {
+        let path = root.path().join("b").join(&key);
+        if key.len() > 2 && fs::create_dir_all(path.parent().unwrap()).is_ok() && fs::write(path, "").is_ok()
+        {
+            keys.insert(key);
+        }
+    }
+    let directory = Directory::open(root.path()).unwrap();
+    for _ in 0..2000 {
+        let (prefix, delimiter, after) = (&text(2), &text(1), &text(4));
+        let group = |key: &String| match key[prefix.len()..]
+            .find(delimiter.as_str())
+            .filter(|_| !delimiter.is_empty())
+        {
+            Some(at) => key[..prefix.len() + at + 1].to_owned(),
+            None => key.clone(),
+        };
+        let mut expected: Vec<_> =
+            keys.iter().filter(|key| key.starts_with(prefix)).map(group).filter(|it| it > after).collect();
+        expected.dedup();
+        expected.truncate(9);
+        let (found, skipping, above) = Default::default();
+        let mut walk = Walk {
+            directory: &directory,
+            bucket: "b",
+            prefix,
+            delimiter,
+            after,
+            limit: 9,
+            found,
+            skipping,
+            above,
+        };
+        walk.folder("").unwrap();
+        assert_eq!(
+            walk.found.into_iter().map(|it| it.0).collect::<Vec<_>>(),
+            expected,
+            "{prefix} {delimiter} {after}"
+        );
+    }
+}

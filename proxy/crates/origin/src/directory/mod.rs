@@ -1,0 +1,86 @@
+//! A directory as the origin. Its subfolders are buckets, and their files are objects.
+
+mod buckets;
+mod list;
+mod metadata;
+mod multipart;
+mod read;
+mod tree;
+mod write;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use awning_core::{Error, Op, Result};
+use parking_lot::Mutex;
+
+use self::tree::Tree;
+use crate::xml::Writer;
+use crate::{OpenError, Request, Response};
+
+pub(crate) struct Directory {
+    tree: Tree,
+    /// Held while a write checks its conditions and changes names, so that both are one step.
+    commit: Mutex<()>,
+    large_folder: Mutex<Option<list::Sorted>>,
+}
+
+impl Directory {
+    pub(crate) fn open(path: &Path) -> Result<Self, OpenError> {
+        Ok(Self { tree: Tree::open(path)?, commit: Mutex::new(()), large_folder: Mutex::new(None) })
+    }
+
+    pub(crate) async fn send(self: &Arc<Self>, request: Request) -> Result<Response> {
+        if request.headers.keys().any(|name| name.as_str().contains("server-side-encryption")) {
+            return Err(Error::not_implemented("A directory origin cannot encrypt objects."));
+        }
+        if request.param("versionId").is_some_and(|version| version != "null") {
+            return Err(Error::new(404, "NoSuchVersion", "A directory origin keeps no versions."));
+        }
+        match request.op {
+            Op::GetObject | Op::HeadObject => match self.read_without_waiting(&request) {
+                Some(response) => Ok(response),
+                None => self.blocking(move |this| this.read(&request)).await,
+            },
+            Op::PutObject | Op::UploadPart => Box::pin(self.upload(request)).await,
+            _ => self.blocking(move |this| this.answer(&request)).await,
+        }
+    }
+
+    fn answer(&self, request: &Request) -> Result<Response> {
+        match request.op {
+            Op::ListBuckets => return self.list_buckets(request),
+            Op::CreateBucket => return self.create_bucket(&request.bucket),
+            _ => self.tree.bucket(&request.bucket)?,
+        };
+        match request.op {
+            Op::HeadBucket => Ok(Response::empty(http::StatusCode::OK)),
+            Op::DeleteBucket => self.delete_bucket(&request.bucket),
+            Op::GetBucketLocation => Ok(Response::xml(Writer::document("LocationConstraint", |_| {}))),
+            Op::GetBucketVersioning => Ok(Response::xml(Writer::document("VersioningConfiguration", |_| {}))),
+            Op::GetObjectTagging => {
+                self.tree.object(&request.bucket, &request.key)?;
+                Ok(Response::xml(Writer::document("Tagging", |xml| _ = xml.group("TagSet", |_| {}))))
+            }
+            Op::ListObjects | Op::ListObjectsV2 => self.list(request),
+            Op::CopyObject => self.copy(request),
+            Op::DeleteObject => self.delete(request),
+            Op::DeleteObjects => self.delete_listed(request),
+            Op::CreateMultipartUpload => self.begin_upload(request),
+            Op::UploadPartCopy => self.copy_part(request),
+            Op::CompleteMultipartUpload => self.complete_upload(request),
+            Op::AbortMultipartUpload => self.abort_upload(request),
+            Op::ListParts => self.list_parts(request),
+            Op::ListMultipartUploads => self.list_uploads(request),
+            op => Err(Error::not_implemented(format!("A directory origin has no {}.", op.name()))),
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || work(&this)).await.map_err(Error::internal)?
+    }
+}

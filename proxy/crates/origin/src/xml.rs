@@ -1,0 +1,224 @@
+//! The few S3 documents that Awning reads, and a writer for those it makes. All others pass unread.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use awning_core::{Error, Meta, Result};
+use http::{HeaderMap, StatusCode};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+pub(crate) fn parse<T: DeserializeOwned>(document: &[u8]) -> Result<T> {
+    quick_xml::de::from_reader(document)
+        .map_err(|error| Error::new(400, "MalformedXML", format!("The XML is not what S3 expects: {error}")))
+}
+
+fn parse_reply<T: DeserializeOwned>(document: &[u8]) -> Result<T> {
+    parse(document)
+        .map_err(|error| Error::new(502, "BadGateway", format!("From the origin: {}", error.message())))
+}
+
+/// Writes a document. All text is escaped.
+pub struct Writer(String);
+
+impl Writer {
+    pub fn document(root: &str, content: impl FnOnce(&mut Self)) -> String {
+        // S3 gives its errors no namespace, and some clients depend on that.
+        let namespace =
+            if root == "Error" { "" } else { r#" xmlns="http://s3.amazonaws.com/doc/2006-03-01/""# };
+        let mut writer = Self(format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<{root}{namespace}>"));
+        content(&mut writer);
+        writer.0 + "</" + root + ">"
+    }
+
+    pub fn group(&mut self, name: &str, content: impl FnOnce(&mut Self)) -> &mut Self {
+        self.0.extend(["<", name, ">"]);
+        content(self);
+        self.0.extend(["</", name, ">"]);
+        self
+    }
+
+    pub fn text(&mut self, name: &str, text: impl Display) -> &mut Self {
+        self.group(name, |writer| {
+            for char in text.to_string().chars() {
+                match char {
+                    '<' => writer.0.push_str("&lt;"),
+                    '>' => writer.0.push_str("&gt;"),
+                    '&' => writer.0.push_str("&amp;"),
+                    // A parser would turn a raw carriage return into a line feed.
+                    ..' ' => _ = write!(writer.0, "&#x{:X};", u32::from(char)),
+                    _ => writer.0.push(char),
+                }
+            }
+        })
+    }
+
+    /// `seconds` since 1970.
+    pub(crate) fn date(&mut self, name: &str, seconds: u64) -> &mut Self {
+        let date = OffsetDateTime::from_unix_timestamp(seconds as i64)
+            .ok()
+            .and_then(|date| date.format(&Rfc3339).ok());
+        self.text(name, date.unwrap_or_default().replace('Z', ".000Z"))
+    }
+}
+
+/// The error that a reply holds. A HEAD has no document, and a proxy in between may send HTML.
+pub fn error(status: StatusCode, headers: &HeaderMap, document: &[u8]) -> Error {
+    let mut fields: BTreeMap<String, String> = parse(document).unwrap_or_default();
+    let reason = status.canonical_reason().unwrap_or("Unknown");
+    let code = fields.remove("Code").unwrap_or_else(|| reason.replace(' ', ""));
+    let message = fields.remove("Message").unwrap_or_else(|| format!("{reason}."));
+    let kept = headers.iter().filter(|(name, _)| {
+        let own = matches!(name.as_str(), "content-range" | "retry-after");
+        own || (name.as_str().starts_with("x-amz-") && Meta::describes_object(name))
+    });
+    let error = Error::new(status.as_u16(), code, message)
+        .with_headers(kept.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let plain = fields.into_iter().filter(|(name, _)| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    plain.fold(error, |error, (name, value)| error.with(name, value))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Listed {
+    pub key: String,
+    pub size: u64,
+    #[serde(rename = "ETag", default)]
+    pub etag: String,
+    #[serde(default)]
+    last_modified: String,
+}
+
+impl Listed {
+    /// Seconds since 1970.
+    pub fn modified(&self) -> Option<u64> {
+        OffsetDateTime::parse(&self.last_modified, &Rfc3339).ok()?.unix_timestamp().try_into().ok()
+    }
+}
+
+pub struct Page {
+    pub objects: Vec<Listed>,
+    pub next_token: Option<String>,
+}
+
+impl Page {
+    pub(crate) fn parse(document: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Document {
+            #[serde(default)]
+            contents: Vec<Listed>,
+            is_truncated: bool,
+            next_continuation_token: Option<String>,
+            encoding_type: Option<String>,
+        }
+        let Document { mut contents, is_truncated, next_continuation_token, encoding_type } =
+            parse_reply(document)?;
+        for object in contents.iter_mut().filter(|_| encoding_type.as_deref() == Some("url")) {
+            object.key = percent_decode_str(&object.key.replace('+', " ")).decode_utf8_lossy().into_owned();
+        }
+        match next_continuation_token.filter(|token| is_truncated && !token.is_empty()) {
+            None if is_truncated => {
+                Err(Error::new(502, "BadGateway", "The origin cut a listing without a token."))
+            }
+            next_token => Ok(Self { objects: contents, next_token }),
+        }
+    }
+}
+
+/// The body of `DeleteObjects`.
+#[derive(Deserialize)]
+pub struct Delete {
+    #[serde(rename = "Object")]
+    pub objects: Vec<Keyed>,
+    #[serde(rename = "Quiet", default)]
+    pub(crate) quiet: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Keyed {
+    #[serde(rename = "Key")]
+    pub key: String,
+}
+
+impl Delete {
+    pub fn parse(document: &[u8]) -> Result<Self> {
+        let delete: Self = parse(document)?;
+        if delete.objects.len() > 1000 {
+            return Err(Error::new(400, "MalformedXML", "One request can delete at most 1,000 objects."));
+        }
+        Ok(delete)
+    }
+}
+
+/// The reply to `ListBuckets`.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Buckets {
+    buckets: BucketList,
+    continuation_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct BucketList {
+    #[serde(rename = "Bucket", default)]
+    items: Vec<Bucket>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Bucket {
+    name: String,
+    creation_date: String,
+}
+
+impl Buckets {
+    /// Writes the reply again, with only some of its buckets.
+    pub fn filter(document: &[u8], keep: impl Fn(&str) -> bool) -> Result<String> {
+        let Self { buckets, continuation_token } = parse_reply(document)?;
+        Ok(Writer::document("ListAllMyBucketsResult", |xml| {
+            xml.group("Buckets", |xml| {
+                for Bucket { name, creation_date } in buckets.items.iter().filter(|bucket| keep(&bucket.name))
+                {
+                    xml.group("Bucket", |xml| _ = xml.text("Name", name).text("CreationDate", creation_date));
+                }
+            });
+            continuation_token.iter().for_each(|token| _ = xml.text("ContinuationToken", token));
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_come_back_exactly_as_written() {
+        let keys = [" a ", "<&>\"'", "line\r\nbreak", "\t", " & "];
+        let document = Writer::document("Delete", |xml| {
+            for key in keys {
+                xml.group("Object", |xml| _ = xml.text("Key", key)).text("Other", 1);
+            }
+        });
+        let parsed = Delete::parse(document.as_bytes()).unwrap();
+        assert_eq!(parsed.objects.iter().map(|object| object.key.as_str()).collect::<Vec<_>>(), keys);
+    }
+
+    #[test]
+    fn a_listing_is_decoded_once() {
+        let page = Page::parse(
+            b"<R><IsTruncated>false</IsTruncated><EncodingType>url</EncodingType><Contents><Key>a+b%2B%252F</Key>\
+              <Size>3</Size><LastModified>1970-01-01T00:01:40.500Z</LastModified></Contents></R>",
+        );
+        let object = &page.unwrap().objects[0];
+        assert_eq!((object.key.as_str(), object.modified()), ("a b+%2F", Some(100)));
+    }
+
+    #[test]
+    fn an_error_without_a_document_is_named_after_its_status() {
+        assert_eq!(error(StatusCode::BAD_GATEWAY, &HeaderMap::new(), b"<html><p>").code(), "BadGateway");
+    }
+}

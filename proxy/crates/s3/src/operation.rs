@@ -1,0 +1,197 @@
+//! An admitted S3 request: its rights, and what of it the origin may see.
+
+use awning_core::{Effect, Error, ObjectName, Op, Result};
+use awning_origin::{Request, Response, copy_source, xml};
+use http::header::{self, CONTENT_ENCODING};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use hyper::body::Incoming;
+
+use crate::gate::Admitted;
+use crate::meters::Route;
+use crate::reply::{self, Reply};
+use crate::upload::Upload;
+use crate::{Service, Subject};
+
+const OVERRIDES: [HeaderName; 6] = [
+    header::CONTENT_TYPE,
+    header::CONTENT_LANGUAGE,
+    header::CONTENT_DISPOSITION,
+    header::CONTENT_ENCODING,
+    header::CACHE_CONTROL,
+    header::EXPIRES,
+];
+
+/// Whether the header, without its `x-amz-`, concerns only the way from the client to us.
+fn ends_here(name: &str) -> bool {
+    matches!(
+        name,
+        "date"
+            | "content-sha256"
+            | "security-token"
+            | "user-agent"
+            | "te"
+            | "api-version"
+            | "decoded-content-length"
+            | "trailer"
+    )
+}
+
+/// Any other `x-amz-` header, such as a customer's encryption key, may change the origin's answer.
+pub(crate) fn is_cacheable(headers: &HeaderMap) -> bool {
+    headers
+        .keys()
+        .filter_map(|name| name.as_str().strip_prefix("x-amz-"))
+        .all(|name| ends_here(name) || name == "checksum-mode")
+}
+
+impl Service {
+    pub(crate) async fn operate(
+        &self,
+        admitted: &Admitted<'_>,
+        mut head: Parts,
+        body: Incoming,
+        subject: &mut Subject,
+    ) -> Result<Reply> {
+        let Admitted { key, bucket, object, .. } = admitted;
+        let op = Op::from_name(&admitted.op).ok_or_else(|| {
+            Error::not_implemented(format!(
+                "Awning does not pass {} on. Send it to the origin with your own credentials.",
+                admitted.op
+            ))
+        })?;
+        *subject = Subject {
+            route: Route::S3(op),
+            object: (!bucket.is_empty()).then(|| ObjectName::new(bucket, object)),
+        };
+        self.access.authorize(*key, op, bucket)?;
+        if op == Op::CreateBucket && !s3s::path::check_bucket_name(bucket) {
+            return Err(Error::new(400, "InvalidBucketName", "The specified bucket is not valid.")
+                .with("BucketName", bucket));
+        }
+        let mut request = Request::new(op, bucket, object);
+        request.headers = passed_headers(&head.headers)?;
+        let overrides = sort_query(admitted, &mut request)?;
+        if request.headers.contains_key("x-amz-copy-source") {
+            self.authorize_source(admitted, &mut request)?;
+        }
+
+        let mut reply = match (op, &subject.object) {
+            (Op::GetObject | Op::HeadObject, Some(name))
+                if request.query.is_empty() && is_cacheable(&head.headers) =>
+            {
+                self.read(op, name, &mut head).await?
+            }
+            (Op::GetObject | Op::HeadObject, _) => reply::uncached(self.engine.forward(request).await?),
+            (Op::ListBuckets, _) if key.is_some_and(|key| key.buckets.is_some()) => {
+                let document = self.engine.forward(request).await?.bytes().await?;
+                reply::passed(Response::xml(xml::Buckets::filter(&document, |name| {
+                    key.is_some_and(|key| key.may_read(name))
+                })?))
+            }
+            _ => {
+                if op.method() == http::Method::PUT || op.method() == http::Method::POST {
+                    Upload::new(admitted, &head.headers, body, op != Op::CompleteMultipartUpload)?
+                        .attach(&mut request)
+                        .await?;
+                }
+                reply::passed(self.engine.forward(request).await?)
+            }
+        };
+        if reply.status().is_success() {
+            reply.headers_mut().extend(overrides);
+        }
+        Ok(reply)
+    }
+
+    /// Writes the source afresh, so that the origin reads the very name that was authorised.
+    fn authorize_source(&self, admitted: &Admitted<'_>, request: &mut Request) -> Result<()> {
+        let (source, version) = copy_source(&request.headers)?;
+        // Some servers resolve dots, which could lead into another bucket.
+        let has_dots = source.key().split(['/', '\\']).any(|part| part == "..");
+        if !awning_core::is_bucket_name(source.bucket())
+            || (has_dots && admitted.key.is_some_and(|key| key.buckets.is_some()))
+        {
+            return Err(Error::new(
+                400,
+                "InvalidArgument",
+                "x-amz-copy-source must be a URL-encoded bucket/key",
+            ));
+        }
+        self.access.authorize(admitted.key, Op::GetObject, source.bucket())?;
+        let version =
+            version.map(|id| format!("?versionId={}", awning_core::encode_query(&id))).unwrap_or_default();
+        let value = format!("{}/{}{version}", source.bucket(), awning_core::encode_path(source.key()));
+        request.headers.insert("x-amz-copy-source", HeaderValue::try_from(value).map_err(Error::internal)?);
+        Ok(())
+    }
+}
+
+/// Gives the request the parameters that belong to its operation, and returns the response overrides.
+fn sort_query(admitted: &Admitted<'_>, request: &mut Request) -> Result<HeaderMap> {
+    let mut overrides = HeaderMap::new();
+    for (name, value) in &admitted.query {
+        let overridden =
+            OVERRIDES.into_iter().find(|header| name.strip_prefix("response-") == Some(header.as_str()));
+        if request.op.takes_param(name) {
+            request.query.push((name.clone(), value.clone()));
+        } else if let Some(header) =
+            overridden.filter(|_| matches!(request.op, Op::GetObject | Op::HeadObject))
+        {
+            let invalid =
+                |_| Error::new(400, "InvalidArgument", format!("{name} is not a valid header value."));
+            overrides.insert(header, HeaderValue::from_str(value).map_err(invalid)?);
+        } else if request.op.effect() != Effect::Reads && !repeats_a_header(name, value, &request.headers) {
+            // It may ask for an operation that s3s doesn't know, and took for a plainer one.
+            return Err(Error::not_implemented(format!(
+                "Awning does not support {name:?} in the query of {}.",
+                request.op.name()
+            )));
+        }
+    }
+    Ok(overrides)
+}
+
+/// Presigners copy headers into the query. Some also add the checksum of a body that they never saw.
+fn repeats_a_header(name: &str, value: &str, headers: &HeaderMap) -> bool {
+    headers.get(name).is_some_and(|header| header == value) || name.contains("-checksum-")
+}
+
+fn passed_headers(headers: &HeaderMap) -> Result<HeaderMap> {
+    let mut passed = HeaderMap::new();
+    for (name, value) in headers {
+        let keep = match name.as_str().strip_prefix("x-amz-") {
+            // Clients send these two unasked, and neither gives anyone but the owners access.
+            Some("acl") if value == "private" || value == "bucket-owner-full-control" => true,
+            Some(rest)
+                if matches!(rest, "acl" | "bypass-governance-retention") || rest.starts_with("grant-") =>
+            {
+                return Err(Error::not_implemented(format!(
+                    "Awning does not use its own credentials for {name}."
+                )));
+            }
+            Some(rest) => !ends_here(rest),
+            None => {
+                OVERRIDES.contains(name)
+                    || matches!(name.as_str(), "range" | "content-md5")
+                    || name.as_str().starts_with("if-")
+            }
+        };
+        if keep && name != CONTENT_ENCODING {
+            passed.append(name, value.clone());
+        }
+    }
+    let encodings = headers
+        .get_all(CONTENT_ENCODING)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let own: Vec<_> =
+        encodings.filter(|it| !it.trim_ascii().is_empty() && it.trim_ascii() != b"aws-chunked").collect();
+    if !own.is_empty() {
+        passed.insert(
+            CONTENT_ENCODING,
+            HeaderValue::from_bytes(own.join(&b',').trim_ascii()).map_err(Error::internal)?,
+        );
+    }
+    Ok(passed)
+}

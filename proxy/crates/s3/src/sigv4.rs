@@ -1,0 +1,186 @@
+//! Signature Version 4 for the hit path and for signed chunks.
+//!
+//! Deriving a signing key takes four HMACs, and a client uses one key all day. So each thread keeps the
+//! keys that have signed a valid request, and a hit costs one hash and one HMAC.
+
+use std::cell::RefCell;
+use std::time::UNIX_EPOCH;
+
+use hex_simd::{AsOut, AsciiCase};
+use hmac::{Hmac, KeyInit, Mac};
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::access::{Access, Key};
+
+pub(crate) const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
+const DATE: HeaderName = HeaderName::from_static("x-amz-date");
+const EMPTY_SHA256: &[u8] = b"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+/// The same as S3's, and s3s's.
+const MAX_SKEW_SECONDS: u64 = 900;
+const KEYS_KEPT: usize = 16;
+
+type SigningKey = Hmac<Sha256>;
+
+pub(crate) struct Authorization<'a> {
+    /// `ACCESS_KEY/SCOPE`.
+    credential: &'a str,
+    pub(crate) signed_headers: &'a str,
+    signature: &'a str,
+}
+
+impl<'a> Authorization<'a> {
+    pub(crate) fn of(headers: &'a HeaderMap) -> Option<Self> {
+        let rest = only(headers, AUTHORIZATION)?.strip_prefix("AWS4-HMAC-SHA256 ")?;
+        let mut fields = rest.split(',').map(str::trim_ascii);
+        let mut field = |name| fields.next()?.strip_prefix(name);
+        let found = Self {
+            credential: field("Credential=")?,
+            signed_headers: field("SignedHeaders=")?,
+            signature: field("Signature=")?,
+        };
+        (fields.next().is_none() && found.credential.ends_with("/s3/aws4_request")).then_some(found)
+    }
+
+    fn access_key_and_scope(&self) -> (&'a str, &'a str) {
+        self.credential.split_once('/').unwrap_or_default()
+    }
+
+    fn signing_key(&self, secret: &str) -> Option<SigningKey> {
+        let first = SigningKey::new_from_slice(format!("AWS4{secret}").as_bytes()).ok()?;
+        let derive = |key: SigningKey, part| {
+            SigningKey::new_from_slice(&key.chain_update(part).finalize().into_bytes()).ok()
+        };
+        self.access_key_and_scope().1.split('/').try_fold(first, derive)
+    }
+}
+
+/// The value of a header that comes exactly once.
+fn only(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
+    let mut values = headers.get_all(name).into_iter();
+    std::str::from_utf8(values.next().filter(|_| values.next().is_none())?.as_bytes()).ok()
+}
+
+fn hex(digest: &[u8]) -> [u8; 64] {
+    let mut text = [0; 64];
+    let _ = hex_simd::encode(digest, text.as_mut_slice().as_out(), AsciiCase::Lower);
+    text
+}
+
+fn sign(key: &SigningKey, lines: &[&[u8]]) -> [u8; 64] {
+    let mut mac = key.clone();
+    for (at, line) in lines.iter().enumerate() {
+        mac.update(&b"\n"[..at.min(1)]);
+        mac.update(line);
+    }
+    hex(&mac.finalize().into_bytes())
+}
+
+/// Reads `20260102T030405Z`.
+fn seconds(date: &str) -> Option<i64> {
+    let format = time::macros::format_description!("[year][month][day]T[hour][minute][second]Z");
+    Some(time::PrimitiveDateTime::parse(date, format).ok()?.assume_utc().unix_timestamp())
+}
+
+/// An unsigned header of this kind could be added to a request on its way.
+pub(crate) fn unsigned_header<'a>(headers: &'a HeaderMap, signed: &str) -> Option<&'a HeaderName> {
+    let must_be_signed = |name: &&HeaderName| name.as_str().starts_with("x-amz-") && **name != CONTENT_SHA256;
+    headers.keys().filter(must_be_signed).find(|name| !signed.split(';').any(|other| other == name.as_str()))
+}
+
+/// The key that signed a request without a body, if all of it is in the usual form and valid.
+pub(crate) fn verify<'a>(access: &'a Access, request: &Parts) -> Option<&'a Key> {
+    thread_local! {
+        static KEYS: RefCell<Vec<(String, SigningKey)>> = const { RefCell::new(Vec::new()) };
+    }
+    let (headers, authorization) = (&request.headers, Authorization::of(&request.headers)?);
+    let (access_key, scope) = authorization.access_key_and_scope();
+    let (key, date, payload) =
+        (access.key(access_key)?, only(headers, DATE)?, only(headers, CONTENT_SHA256)?);
+    let is_timely = seconds(date)?.abs_diff(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64) < MAX_SKEW_SECONDS;
+    let has_no_body = payload.as_bytes() == EMPTY_SHA256 || payload == "UNSIGNED-PAYLOAD";
+    if !is_timely
+        || !has_no_body
+        || !scope.starts_with(date.get(..8)?)
+        || unsigned_header(headers, authorization.signed_headers).is_some()
+    {
+        return None;
+    }
+
+    let mut canonical = smallvec::SmallVec::<[u8; 1024]>::new();
+    let mut line = |parts: &[&str]| {
+        parts.iter().for_each(|part| canonical.extend_from_slice(part.as_bytes()));
+        canonical.push(b'\n');
+    };
+    line(&[request.method.as_str(), "\n", request.uri.path(), "\n", request.uri.query().unwrap_or_default()]);
+    for name in authorization.signed_headers.split(';') {
+        line(&[name, ":", only(headers, name)?]);
+    }
+    line(&["\n", authorization.signed_headers]);
+    canonical.extend_from_slice(payload.as_bytes());
+    let canonical = hex(&Sha256::digest(canonical));
+
+    let is_signed_by = |signing_key: &SigningKey| {
+        let expected =
+            sign(signing_key, &[b"AWS4-HMAC-SHA256", date.as_bytes(), scope.as_bytes(), &canonical]);
+        same_signature(&expected, authorization.signature.as_bytes())
+    };
+    KEYS.with_borrow_mut(|keys| {
+        if let Some((_, signing_key)) =
+            keys.iter().find(|(credential, _)| credential == authorization.credential)
+        {
+            return is_signed_by(signing_key).then_some(key);
+        }
+        let signing_key = authorization.signing_key(&key.secret_key).filter(is_signed_by)?;
+        keys.truncate(KEYS_KEPT - 1);
+        keys.insert(0, (authorization.credential.to_owned(), signing_key));
+        Some(key)
+    })
+}
+
+/// In constant time, a word at a time.
+fn same_signature(expected: &[u8; 64], given: &[u8]) -> bool {
+    let words = |bytes: &[u8; 64]| -> [u64; 8] {
+        std::array::from_fn(|at| u64::from_ne_bytes(bytes.as_chunks().0[at]))
+    };
+    given.try_into().is_ok_and(|given| words(expected).ct_eq(&words(given)).into())
+}
+
+/// Follows the chain of signatures through a signed `aws-chunked` body.
+pub(crate) struct ChunkSigner {
+    key: SigningKey,
+    date: String,
+    scope: String,
+    previous: [u8; 64],
+}
+
+impl ChunkSigner {
+    /// For a request whose own signature is already verified.
+    pub(crate) fn new(key: &Key, headers: &HeaderMap) -> Option<Self> {
+        let authorization = Authorization::of(headers)?;
+        Some(Self {
+            key: authorization.signing_key(&key.secret_key)?,
+            date: only(headers, DATE)?.to_owned(),
+            scope: authorization.access_key_and_scope().1.to_owned(),
+            previous: authorization.signature.as_bytes().try_into().ok()?,
+        })
+    }
+
+    pub(crate) fn verify_chunk(&mut self, data: Sha256, signature: &str) -> bool {
+        self.verify(b"AWS4-HMAC-SHA256-PAYLOAD", &[EMPTY_SHA256, &hex(&data.finalize())], signature)
+    }
+
+    pub(crate) fn verify_trailer(&mut self, canonical: &str, signature: &str) -> bool {
+        self.verify(b"AWS4-HMAC-SHA256-TRAILER", &[&hex(&Sha256::digest(canonical))], signature)
+    }
+
+    fn verify(&mut self, algorithm: &[u8], hashes: &[&[u8]], signature: &str) -> bool {
+        let lines =
+            [&[algorithm, self.date.as_bytes(), self.scope.as_bytes(), &self.previous], hashes].concat();
+        self.previous = sign(&self.key, &lines);
+        same_signature(&self.previous, signature.as_bytes())
+    }
+}

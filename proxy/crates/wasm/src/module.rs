@@ -1,0 +1,131 @@
+//! A compiled policy. Each way in which a file can fail to be one has an error that says what to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use awning_core::policy::Fault;
+use sha2::{Digest, Sha256};
+use wasmtime::component::{Component, InstancePre};
+
+use crate::bindings::exports::awning::policy::{about, eviction, sampling};
+use crate::sandbox::{self, BASE_MEMORY, Limits, Sandbox};
+use crate::{Parameter, builtin_names};
+
+pub const MAX_MODULE_SIZE: usize = 64 << 20;
+const WORLD: &str = "awning:policy@1.0.0";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("no built-in policy is named {0:?}; the built-in ones are {names}", names = builtin_names().join(", "))]
+    Unknown(String),
+    #[error("this is not WebAssembly; give the .wasm file that `awning policy build` prints")]
+    NotWasm,
+    #[error("this is a core WebAssembly module, not a component; `awning policy build` makes the component")]
+    CoreModule,
+    #[error("the component is cut short or invalid: {0}")]
+    Invalid(String),
+    #[error("it was built for {0:?}, but this proxy speaks {WORLD}; rebuild it with this version's SDK")]
+    Version(String),
+    #[error("it imports {0:?}, but a policy may import only awning:policy/log; stub or remove the import")]
+    Import(String),
+    #[error("it does not fit the world {WORLD}: {0}")]
+    World(String),
+    #[error("{0}")]
+    Parameter(String),
+    #[error("it failed when run: {0}")]
+    Fault(#[from] Fault),
+}
+
+pub struct Module {
+    pub name: String,
+    pub summary: String,
+    pub sha256: String,
+    pub parameters: Vec<Parameter>,
+    pub(crate) pre: InstancePre<Limits>,
+    pub(crate) eviction: Option<eviction::GuestIndices>,
+    pub(crate) sampling: Option<sampling::GuestIndices>,
+}
+
+impl Module {
+    /// Blocks, for seconds if the component is large.
+    pub fn compile(bytes: &[u8]) -> Result<Arc<Self>, LoadError> {
+        match bytes {
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
+            [0, b'a', b's', b'm', ..] => {}
+            _ => return Err(LoadError::NotWasm),
+        }
+        let linker = sandbox::linker().map_err(LoadError::Invalid)?;
+        let engine = linker.engine();
+        let component =
+            Component::new(engine, bytes).map_err(|error| LoadError::Invalid(one_line(&error)))?;
+        let shape = component.component_type();
+        let imports: Vec<&str> = shape.imports(engine).map(|(name, _)| name).collect();
+        let exports: Vec<&str> = shape.exports(engine).map(|(name, _)| name).collect();
+        let other_version = |name: &&&str| name.starts_with("awning:policy/") && !name.contains("@1.");
+        if let Some(name) = imports.iter().chain(&exports).find(other_version) {
+            return Err(LoadError::Version((*name).into()));
+        }
+        if let Some(name) = imports.iter().find(|name| !name.starts_with("awning:policy/log@")) {
+            return Err(LoadError::Import((*name).into()));
+        }
+
+        let misfit = |error| LoadError::World(one_line(&error));
+        let pre = linker.instantiate_pre(&component).map_err(misfit)?;
+        let has = |interface: &str| {
+            exports.iter().any(|name| name.starts_with(&format!("awning:policy/{interface}@")))
+        };
+        let about = about::GuestIndices::new(&pre).map_err(misfit)?;
+        let eviction =
+            has("eviction").then(|| eviction::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        let sampling =
+            has("sampling").then(|| sampling::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        if eviction.is_none() && sampling.is_none() {
+            return Err(LoadError::World("it exports neither eviction nor sampling".into()));
+        }
+
+        let (mut sandbox, guest) = Sandbox::new(&pre, "", BASE_MEMORY, |store, it| about.load(store, it))?;
+        let about::Description { name, summary, parameters } =
+            sandbox.call("describe", Duration::ZERO, |store| guest.call_describe(store))?;
+        if let Some(name) = parameters.iter().map(|it| &it.name).chain([&name]).find(|name| !is_name(name)) {
+            let name: String = name.chars().take(80).collect();
+            return Err(LoadError::World(format!(
+                "the name {name:?} is not 1 to 64 letters, digits, '-', '_' or '.'"
+            )));
+        }
+        let parameters = parameters.into_iter().map(Parameter::declared).collect::<Result<_, _>>()?;
+        let sha256 = hex_simd::encode_to_string(Sha256::digest(bytes), hex_simd::AsciiCase::Lower);
+        Ok(Arc::new(Self {
+            name,
+            summary: sandbox::printable(&summary),
+            sha256,
+            parameters,
+            pre,
+            eviction,
+            sampling,
+        }))
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.eviction.is_some()
+    }
+
+    pub fn samples(&self) -> bool {
+        self.sampling.is_some()
+    }
+}
+
+/// Names go into metric labels, headers and logs.
+fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+fn one_line(error: &wasmtime::Error) -> String {
+    sandbox::printable(&format!("{error:#}"))
+}
+
+/// Wraps the core module that `cargo build` makes of a policy into a component.
+pub fn componentize(core_module: &[u8]) -> Result<Vec<u8>, LoadError> {
+    let encoder = wit_component::ComponentEncoder::default().validate(true).module(core_module);
+    encoder.and_then(|mut encoder| encoder.encode()).map_err(|error| LoadError::World(format!("{error:#}")))
+}

@@ -1,0 +1,77 @@
+//! The flags of `awning serve`. Each is also `AWNING_<FLAG>` and a key of the config file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+
+use crate::{logging, values};
+
+#[derive(clap::Parser)]
+#[command(args_override_self = true)]
+#[command(
+    after_help = "Secrets have no flags: set AWNING_ACCESS_KEY, AWNING_SECRET_KEY and AWNING_ADMIN_TOKEN, or use --config."
+)]
+pub(crate) struct Args {
+    /// A TOML file of these settings, and of keys. Flags and the environment beat it
+    #[arg(long, env = "AWNING_CONFIG", value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// A directory whose subfolders are buckets, s3:// for AWS, or http(s)://host:port [default: ./awning-data]
+    #[arg(long, env = "AWNING_ORIGIN")]
+    pub(super) origin: Option<String>,
+    /// PEM certificates to trust for the origin, beside the system's [default: $AWS_CA_BUNDLE]
+    #[arg(long, env = "AWNING_ORIGIN_CA", value_name = "FILE")]
+    pub(super) origin_ca: Option<PathBuf>,
+    /// How long the origin may be silent, and how long a request to it is retried
+    #[arg(long, env = "AWNING_ORIGIN_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = values::timeout)]
+    pub(super) origin_timeout: Duration,
+    /// The address of the S3 and training routes
+    #[arg(long, env = "AWNING_LISTEN", default_value = "127.0.0.1:8640", value_name = "ADDRESS", value_parser = values::address)]
+    pub(super) listen: SocketAddr,
+    /// The address of the admin routes and the metrics
+    #[arg(long, env = "AWNING_ADMIN_LISTEN", default_value = "127.0.0.1:8641", value_name = "ADDRESS", value_parser = values::address)]
+    pub(super) admin_listen: SocketAddr,
+    /// Also serve virtual-host style, as BUCKET.DOMAIN
+    #[arg(long, env = "AWNING_DOMAIN")]
+    pub(super) domain: Option<String>,
+    /// The budget for cached objects, with their keys and headers [default: a quarter of the machine's or cgroup's]
+    #[arg(long, env = "AWNING_MEMORY", value_name = "SIZE", value_parser = values::size)]
+    pub(super) memory: Option<u64>,
+    /// The budget for jobs, scores, plans and policy instances [default: an eighth of the machine's or cgroup's]
+    #[arg(long, env = "AWNING_JOB_MEMORY", value_name = "SIZE", value_parser = values::size)]
+    pub(super) job_memory: Option<u64>,
+    /// How many parts the cache has. They are dealt round the NUMA nodes [default: one per node]
+    #[arg(long, env = "AWNING_PARTITIONS", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub(super) partitions: Option<u16>,
+    /// A built-in policy or a .wasm file
+    #[arg(long, env = "AWNING_POLICY", default_value = "shade", value_name = "NAME|FILE")]
+    pub(super) policy: String,
+    /// A parameter of the policy
+    #[arg(long, env = "AWNING_POLICY_PARAM", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = values::param)]
+    pub(super) policy_param: Vec<(String, String)>,
+    /// How long a change made behind the proxy may go unseen. 0 checks on every read; forever never does
+    #[arg(long, env = "AWNING_TTL", default_value = "10m", value_name = "DURATION", value_parser = values::duration_or_forever)]
+    pub(super) ttl: Duration,
+    /// How far past the TTL an object may be served while the origin is down
+    #[arg(long, env = "AWNING_SERVE_STALE", default_value = "0", value_name = "DURATION", value_parser = values::duration_or_forever)]
+    pub(super) serve_stale: Duration,
+    /// A PEM certificate chain for both ports. It is read again when it changes
+    #[arg(long, env = "AWNING_TLS_CERT", value_name = "FILE")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, env = "AWNING_TLS_KEY", value_name = "FILE")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// Refuse every write
+    #[arg(long, env = "AWNING_READ_ONLY", value_parser = BoolishValueParser::new())]
+    pub(super) read_only: bool,
+    /// Let anyone who can reach a port without keys or a token use it
+    #[arg(long, env = "AWNING_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
+    pub(super) allow_anonymous: bool,
+    /// Append a line of JSON for each request
+    #[arg(long, env = "AWNING_ACCESS_LOG", value_name = "FILE")]
+    pub(super) access_log: Option<PathBuf>,
+    /// The form of the log on standard error
+    #[arg(long, env = "AWNING_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub(super) log_format: logging::Format,
+}

@@ -1,0 +1,72 @@
+//! The threads that serve the data port: one for each CPU of the partitions' nodes, pinned to its node.
+//!
+//! Each has a runtime of its own, and a connection stays on one. So a request wakes no other thread.
+
+use std::io;
+use std::sync::Arc;
+
+use awning_numa::Node;
+use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Handle};
+
+/// For reads of a directory origin and long parses. They inherit their worker's pinning.
+const BLOCKING_THREADS: usize = 64;
+
+struct Worker {
+    node: Node,
+    runtime: Handle,
+    /// Each open connection holds a clone.
+    load: Arc<()>,
+}
+
+pub(super) struct Workers(Vec<Worker>);
+
+impl Workers {
+    pub(super) fn start(partitions: &[Node]) -> io::Result<Self> {
+        let mut nodes = partitions.to_vec();
+        nodes.sort_by_key(|node| node.id);
+        nodes.dedup();
+        // Fewer than the CPUs where a cgroup has a quota.
+        let each = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(nodes.len());
+        let start = |(number, node): (usize, &Node)| {
+            let runtime =
+                Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
+            let (worker, node) = (
+                Worker { node: node.clone(), runtime: runtime.handle().clone(), load: Arc::new(()) },
+                node.clone(),
+            );
+            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
+                node.pin_thread();
+                awning_engine::set_worker_node(node.id);
+                runtime.block_on(std::future::pending::<()>());
+            })?;
+            Ok(worker)
+        };
+        let places = nodes.iter().flat_map(|node| std::iter::repeat_n(node, each.min(node.cpus.len())));
+        places.enumerate().map(start).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Gives the connection to the least busy worker; for a client on this machine, one on its own node.
+    pub(super) fn dispatch<F: Future<Output = ()> + Send>(
+        &self,
+        stream: TcpStream,
+        serve: impl FnOnce(TcpStream) -> F + Send + 'static,
+    ) {
+        // Loopback packets are received on the CPU that sent them.
+        let is_local = stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback());
+        let cpu = rustix::net::sockopt::socket_incoming_cpu(&stream).ok().filter(|_| is_local);
+        let is_far = |worker: &Worker| cpu.is_some_and(|cpu| !worker.node.cpus.contains(&(cpu as usize)));
+        let Some(worker) =
+            self.0.iter().min_by_key(|worker| (is_far(worker), Arc::strong_count(&worker.load)))
+        else {
+            return;
+        };
+        let (load, stream) = (worker.load.clone(), stream.into_std());
+        worker.runtime.spawn(async move {
+            if let Ok(stream) = stream.and_then(TcpStream::from_std) {
+                serve(stream).await;
+            }
+            drop(load);
+        });
+    }
+}
