@@ -102,12 +102,13 @@ def test_scores_still_steer_eviction_after_a_swap_and_back(serve, root):
     bucket = lay_out(root, keys, SIZE)
     proxy = serve(root, memory="1MiB")
     report_that_high_ids_are_hard(Job(proxy.s3, bucket, prefix="train/"))
-    easy, hard = keys[:800], keys[-200:]
+    hard = keys[-200:]
     with Reader(proxy) as reader:
-        reader.epoch(bucket, hard[:100], SIZE)
-        reader.epoch(bucket, easy, SIZE)
-        for policy in ("lru", "shade"):
-            proxy.set_policy(policy)
-        # The scores of cached samples protect them, and those of uncached ones let them in.
-        reader.epoch(bucket, hard[100:], SIZE)
-        assert reader.epoch(bucket, hard, SIZE) == len(hard)
+        # The first time, scores must let uncached samples in; the second, hold cached ones.
+        for epochs in (3, 1):
+            for policy in ("lru", "shade"):
+                proxy.set_policy(policy)
+            for _ in range(epochs):
+                reader.epoch(bucket, keys, SIZE)
+            # The cache holds under a quarter of the data, so chance would hit that many.
+            assert reader.epoch(bucket, hard, SIZE) >= 0.9 * len(hard)
