@@ -50,9 +50,12 @@ class Samples:
     source: Mapping[str, Any]
     keys: Keys
     fingerprint: str
+    indexed_by: str
 
-    def definitions(self) -> Iterable[Mapping[str, Any]]:
-        """Ways to ask for these samples again, the quickest first."""
+    def definitions(self, job: str) -> Iterable[Mapping[str, Any]]:
+        """Ways to give `job` these samples, the quickest first."""
+        if job != self.indexed_by:
+            yield {"samples_of": self.indexed_by}
         by_keys = self.source["format"] == "objects"
         if not by_keys or ("keys" not in self.source and len(self.keys) > _FEW_KEYS):
             yield self.source
@@ -149,27 +152,39 @@ class Job:
                 if not is_lost(error) or not backoff.wait():
                     raise
             logger.warning("the proxy no longer has job %s; registering it again", self.name)
-            self._register(replace=False)
+            self._register()
             self._restores += 1
 
-    def _register(self, replace: bool) -> None:
-        """Have the proxy hold this job, with exactly these samples."""
-        for source in self._samples.definitions():
+    def _register(self) -> None:
+        """Have the proxy hold this job with exactly these samples, unless it does already."""
+        replace = False
+        for source in self._samples.definitions(self.name):
             definition = {"job": self.name, **source, **self._settings, "replace": replace}
             try:
                 if _post_job(self._transport, definition)["fingerprint"] == self.fingerprint:
                     return
-                replace = True  # What is there now is of no use to any rank.
             except AwningError as error:
-                if error.code not in ("JobConflict", "TooLarge"):
+                if error.code == "UnknownJob" or (error.code == "TooLarge" and "keys" in source):
+                    continue
+                if error.code != "JobConflict":
                     raise
-                if error.code == "TooLarge" and "keys" not in source:
-                    raise
+                if self._is_held():  # Another process of this run named the samples another way.
+                    return
+            replace = True  # What is there now is of no use to any rank.
         raise AwningError(
             f"the samples of job {self.name} have changed at the origin, or another run has taken "
             "its name, so its ids would mean other samples. Start the run again",
             "FingerprintMismatch",
         )
+
+    def _is_held(self) -> bool:
+        try:
+            self._transport.post("/batch", {**self._identity(), "ids": []}, HTTPResponse.read)
+        except AwningError as error:
+            if is_lost(error):
+                return False
+            raise
+        return True
 
 
 def create_job(
@@ -177,11 +192,15 @@ def create_job(
 ) -> Job:
     """Index `source` as the job `name`."""
     definition = {"job": name, **source, **settings, "replace": True, "return_keys": True}
-    reply = _post_job(transport, definition)
+    try:
+        reply = _post_job(transport, definition)
+    except AwningError as error:
+        place = f"s3://{source['bucket']}/{source.get('prefix', source.get('manifest', ''))}"
+        raise type(error)(f"cannot index {place}: {error}", error.code, error.status) from error
     keys = Keys(reply["keys"])
     if source["format"] == "objects" and "keys" in source:
         source = {**source, "keys": keys}
-    return Job(transport, name, Samples(source, keys, reply["fingerprint"]), settings)
+    return Job(transport, name, Samples(source, keys, reply["fingerprint"], name), settings)
 
 
 def job_settings(
@@ -213,8 +232,8 @@ def float_list(values: Any, name: str) -> list[float]:
 
 
 def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, Any]:
-    # Given keys need no indexing, and polling would send them all again.
-    listed = "keys" in definition and definition["format"] == "objects"
+    # Known samples need no indexing, and polling would send all their keys again.
+    listed = "samples_of" in definition or ("keys" in definition and definition["format"] != "tar")
     body = {**definition, "wait": listed}
     backoff, shown = Backoff(), time.monotonic()
     while "fingerprint" not in (reply := transport.post_json("/job", body)):

@@ -4,6 +4,7 @@ import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from ._datasets import Dataset
 from ._errors import AwningError
 from ._frames import read_ids
 from ._job import is_lost, job_settings
+from ._ranks import Ranks
 from ._reporter import check_losses, upload
 from ._schedule import Draws, Position, Schedule
 
@@ -146,16 +148,17 @@ class DataLoader:
         start = self._schedule.begin()
         self._ledger.begin_pass()
         if draws := start.draws:
-            own, remaining = self._schedule.ranks, self._steps(start.consumed)
-            shares = [_share(draws, step, own.rank, own.world) for step in remaining]
-            self._requests.set(self._schedule.job._identity(), [ids for ids, _ in shares])
-            for data, step, (ids, weights) in zip(self._workers, remaining, shares, strict=True):
+            ranks, remaining = self._schedule.ranks, self._steps(start.consumed)
+            job = self._schedule.job._identity()
+            self._requests.next_pass = partial(_requests, job, draws, remaining, ranks)
+            for data, step in zip(self._workers, remaining, strict=True):
+                ids, weights = _share(draws, step, ranks)
                 if isinstance(data, _Failure):
                     data = self._recover(data, ids.tolist())
                 self._schedule.repair()
                 consumed = len(self.dataset) if step is remaining[-1] else step.stop
                 end = self._schedule.position = Position(start.epoch, consumed, draws)
-                batch = Batch(self, data, ids.long(), weights.clone(), len(step) <= own.rank, end)
+                batch = Batch(self, data, ids.long(), weights.clone(), len(step) <= ranks.rank, end)
                 self._ledger.hand_out(batch, last=step is remaining[-1])
                 yield batch
                 if this_pass != self._passes:
@@ -242,14 +245,16 @@ _Request = tuple[Mapping[str, str], list[int]]
 class _Requests:
     """What the workers read in this pass. Each request names the job, as workers may outlive it."""
 
-    def __init__(self) -> None:
-        self.set({}, [])
-
-    def set(self, job: Mapping[str, str], batches: Sequence[torch.Tensor]) -> None:
-        self._job, self._batches = job, batches
+    next_pass: Callable[[], Iterator[_Request]]
 
     def __iter__(self) -> Iterator[_Request]:
-        return ((self._job, ids.tolist()) for ids in self._batches)
+        return self.next_pass()
+
+
+def _requests(
+    job: Mapping[str, str], draws: Draws, remaining: Sequence[range], ranks: Ranks
+) -> Iterator[_Request]:
+    return ((job, _share(draws, step, ranks)[0].tolist()) for step in remaining)
 
 
 @dataclass(frozen=True)
@@ -283,11 +288,11 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _share(draws: Draws, step: range, rank: int, world: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The ids and weights that `rank` takes of `step`, or a filler."""
-    if len(step) <= rank:
+def _share(draws: Draws, step: range, ranks: Ranks) -> tuple[torch.Tensor, torch.Tensor]:
+    """The ids and weights that this rank takes of `step`, or a filler."""
+    if len(step) <= ranks.rank:
         return draws.ids[step.start : step.start + 1], torch.zeros(1)
-    own = slice(step.start + rank, step.stop, world)
+    own = slice(step.start + ranks.rank, step.stop, ranks.world)
     return draws.ids[own], draws.weights[own]
 
 

@@ -5,6 +5,7 @@ are. Each rank keeps the whole plan, and a checkpoint holds it too: that is what
 exactly, with any number of ranks and whatever the proxy has forgotten.
 """
 
+import json
 import operator
 import secrets
 from collections.abc import Mapping
@@ -194,7 +195,7 @@ class Schedule:
         while True:
             if job is None:
                 job = self._handle(name, run)
-                job._register(replace=True)
+                job._register()
             try:
                 self._place_plan(job)
             except AwningError as error:
@@ -207,7 +208,9 @@ class Schedule:
 
     def _handle(self, name: str, run: str) -> Job:
         index = self._index
-        return Job(index._transport, name, index._samples, {**self._settings, "run": run})
+        # To the proxy, other settings or samples make another run, which starts afresh.
+        identity = json.dumps([run, self._settings, index.fingerprint], sort_keys=True)
+        return Job(index._transport, name, index._samples, {**self._settings, "run": identity})
 
     def _place_plan(self, job: Job) -> None:
         """Make or install the plan, saying how many ranks will read it and from where."""

@@ -187,6 +187,8 @@ class Transport:
             code, message = error["code"], error["message"]
         except (ValueError, KeyError, TypeError):
             return self._stranger(response)
+        if code == "NotFound":  # As the admin port says of a route that it lacks.
+            return self._stranger(response)
         if response.status == 403 and not self._signer:
             message += " (no keys are set: see AWNING_ACCESS_KEY and AWNING_SECRET_KEY)"
         return AwningError(f"{code}: {message}", code, response.status)

@@ -1,0 +1,37 @@
+"""A proxy that a module's tests share, which the package finds through the environment."""
+
+import pytest
+from samples import lay_out, numbered
+
+from harness import Proxy
+
+
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory):
+    return tmp_path_factory.mktemp("origin")
+
+
+@pytest.fixture(scope="module")
+def shared_proxy(origin):
+    with Proxy(origin) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxy(shared_proxy, monkeypatch):
+    monkeypatch.setenv("AWNING_ENDPOINT", shared_proxy.url)
+    return shared_proxy
+
+
+@pytest.fixture
+def small_proxy(serve, origin, monkeypatch):
+    """A proxy of the test's own, whose cache holds about a quarter of `url`."""
+    proxy = serve(origin, memory="1MiB")
+    monkeypatch.setenv("AWNING_ENDPOINT", proxy.url)
+    return proxy
+
+
+@pytest.fixture(scope="module")
+def url(origin):
+    """1,001 samples of 4 KiB, which no test changes."""
+    return f"s3://{lay_out(origin, numbered(1001), 4096)}/train"

@@ -1,0 +1,39 @@
+"""Two ranks under torchrun, killed in mid-epoch and resumed on three."""
+
+import json
+
+import scripts
+import torch
+import trainer
+from trainer import in_plan_order
+
+
+def recorded(folder, world, epoch):
+    """Each rank's batches in `epoch`."""
+    files = (folder / f"world-{world}-rank-{rank}" for rank in range(world))
+    steps = [list(map(json.loads, file.read_text().splitlines())) for file in files]
+    return [[ids for number, ids in rank if number == epoch] for rank in steps]
+
+
+def test_a_killed_run_resumes_with_exactly_the_samples_it_had_left(small_proxy, url, tmp_path):
+    def plan(epoch):
+        return small_proxy.post("/plan", {"job": job, "epoch": epoch}).ok().json()["ids"]
+
+    killed = scripts.run(small_proxy, trainer.__file__, url, tmp_path, 3, "1:3", ranks=2)
+    assert "SIGKILL" in killed.stdout, killed.stdout
+    assert killed.stdout.count("epoch 0: carousel draws") == 1
+    job = torch.load(tmp_path / "checkpoint.pt")["job"]
+    assert len(small_proxy.status()["jobs"]) == 2  # One index and one job serve both ranks.
+    assert small_proxy.metric("awning_importance_samples_total") >= 1001
+    first = recorded(tmp_path, 2, 0)
+    assert list(map(len, first)) == [11, 11]
+    assert in_plan_order(first) == plan(0)
+    interrupted, done = plan(1), in_plan_order(recorded(tmp_path, 2, 1))
+    assert len(done) == 400
+
+    small_proxy.restart()
+    resumed = scripts.run(small_proxy, trainer.__file__, url, tmp_path, 3, "never", ranks=3)
+    assert resumed.returncode == 0, resumed.stdout
+    assert done + in_plan_order(recorded(tmp_path, 3, 1)) == interrupted
+    assert in_plan_order(recorded(tmp_path, 3, 2)) == plan(2)
+    assert small_proxy.metric("awning_importance_samples_total") == 601 + 1001
