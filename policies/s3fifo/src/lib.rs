@@ -58,9 +58,13 @@ struct S3Fifo {
     small: Queue,
     main: Queue,
     ghost: Ghost,
+    small_bytes: u64,
+    small_limit: u64,
     main_bytes: u64,
     main_limit: u64,
     promote: u32,
+    /// Until the first eviction, what overflows the small queue fills the main one.
+    has_evicted: bool,
     /// Whether the entry being admitted was in the ghost queue, before its victims pushed it out.
     returning: bool,
 }
@@ -76,7 +80,12 @@ impl S3Fifo {
 impl Eviction for S3Fifo {
     fn new(setup: &Setup, capacity: u64) -> Self {
         let main_limit = (capacity as f64 * (1.0 - setup.get(&SMALL))) as u64;
-        Self { main_limit, promote: setup.get(&PROMOTE), ..Self::default() }
+        Self {
+            small_limit: capacity - main_limit,
+            main_limit,
+            promote: setup.get(&PROMOTE),
+            ..Self::default()
+        }
     }
 
     fn admit(&mut self, entry: &Entry, _need: u64) -> bool {
@@ -85,6 +94,7 @@ impl Eviction for S3Fifo {
     }
 
     fn victim(&mut self) -> Option<Id> {
+        self.has_evicted = true;
         if self.main_bytes <= self.main_limit {
             while let Some(id) = self.small.front() {
                 let Slot { key, size, hits } = self.slots[id];
@@ -92,7 +102,7 @@ impl Eviction for S3Fifo {
                     self.ghost.add(key, size, self.main_limit);
                     return Some(id);
                 }
-                self.small.remove(id);
+                self.remove(id);
                 self.enter_main(id);
             }
         }
@@ -108,10 +118,12 @@ impl Eviction for S3Fifo {
 
     fn insert(&mut self, entry: &Entry) {
         self.slots[entry.id] = Slot { key: entry.key, size: entry.size, hits: 0 };
-        if std::mem::take(&mut self.returning) {
+        if std::mem::take(&mut self.returning) || (!self.has_evicted && self.small_bytes >= self.small_limit)
+        {
             self.enter_main(entry.id);
         } else {
             self.small.push(entry.id);
+            self.small_bytes += u64::from(entry.size);
         }
     }
 
@@ -120,7 +132,9 @@ impl Eviction for S3Fifo {
     }
 
     fn remove(&mut self, id: Id) {
-        if !self.small.remove(id) && self.main.remove(id) {
+        if self.small.remove(id) {
+            self.small_bytes -= u64::from(self.slots[id].size);
+        } else if self.main.remove(id) {
             self.main_bytes -= u64::from(self.slots[id].size);
         }
     }
@@ -136,7 +150,7 @@ policy! {
 #[test]
 fn entries_read_again_or_soon_after_eviction_outlast_a_scan() {
     let mut cache = awning_policy::testing::Cache::<S3Fifo>::new(10);
-    for key in [1, 1, 1, 2].into_iter().chain(10..22).chain([2]).chain(100..200) {
+    for key in (10..20).chain([1, 1, 1, 2, 3, 4, 2]).chain(100..200) {
         cache.read(key);
     }
     assert!(cache.contains(1) && cache.contains(2) && !cache.contains(100));

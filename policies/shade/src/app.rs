@@ -146,6 +146,20 @@ mod tests {
     }
 
     #[test]
+    fn a_loop_in_one_order_is_held_too_and_let_go() {
+        for (capacity, size) in [(451, 2000), (1000, 1500), (200, 10_000)] {
+            let mut cache = Cache::<App>::new(capacity);
+            for keys in [0..size, size..2 * size] {
+                let passes = [(); 8].map(|()| keys.clone().filter(|&key| cache.read(key)).count() as u64);
+                assert!(
+                    passes[5..].iter().all(|&hits| hits * 10 >= capacity * 9),
+                    "{capacity} of {size}: {passes:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn high_scores_do_not_hold_a_dataset_that_nobody_reads() {
         let mut cache = Cache::new(500);
         (0..2500).for_each(|key| cache.score(key, 1.0));

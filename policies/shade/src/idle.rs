@@ -2,6 +2,7 @@
 //!
 //! Time is counted in reads. In shuffled epochs the entries idle longest are the very ones due next, so
 //! hits on the older half of the cache come at a steady rate. When they stop, that half is given up.
+//! A reader that repeats one order hits in bursts instead, oldest entry first, and gets a whole pass.
 
 use awning_policy::{Id, Queue, Table};
 
@@ -29,6 +30,13 @@ pub(crate) struct Idle {
     drought: u64,
     /// Entries last read before this time are given up.
     given_up: u64,
+    /// How often that happened since the last hit. Each time doubles the wait, or a loop longer than
+    /// the cache would never find anything still there.
+    fruitless: u32,
+    /// The share of recent hits that came in the order of the reads before them.
+    in_order: f32,
+    /// How long the last of those had waited.
+    loop_length: u64,
 }
 
 impl Idle {
@@ -37,15 +45,31 @@ impl Idle {
         self.drought += 1;
         // No epoch can be shorter than the time for which nothing has come round again.
         self.horizon = self.horizon.max(self.now - self.last_old_hit);
-        let wait = MISSED_HITS * self.horizon / self.old.len().max(1) as u64;
-        if self.drought > wait.max(LEAST_WAIT) {
-            self.drought = 0;
+        let steady = (MISSED_HITS * self.horizon / self.old.len().max(1) as u64).max(LEAST_WAIT);
+        let wait = if self.in_order > 0.5 {
+            LEAST_WAIT + self.loop_length + self.loop_length / 4
+        } else {
+            steady << self.fruitless.min(20)
+        };
+        if self.drought > wait {
+            (self.drought, self.fruitless) = (0, self.fruitless + 1);
             self.given_up = self.young.front().map_or(self.now, |id| self.read_at[id]);
         }
     }
 
     pub(crate) fn hit(&mut self, id: Id) {
         self.now += 1;
+        let is_near =
+            |front: Id| self.read_at[id].abs_diff(self.read_at[front]) <= self.old.len() as u64 / 16;
+        let is_next = self.old.front().is_some_and(is_near) || self.young.front().is_some_and(is_near);
+        self.in_order += (f32::from(u8::from(is_next)) - self.in_order) / 8.0;
+        if is_next {
+            self.loop_length = self.now - self.read_at[id];
+        }
+        // One hit in order may be the first of a burst, so the longer wait stays until that is known.
+        if !is_next || self.in_order > 0.5 {
+            self.fruitless = 0;
+        }
         if self.old.contains(id) {
             // Forget slowly: by a factor of e in about eight passes over the cache.
             let kept = self.horizon - self.horizon / (16 * self.old.len() as u64 + 16);

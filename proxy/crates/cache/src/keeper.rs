@@ -12,7 +12,7 @@ use crate::ledger::{Admitted, Ledger};
 use crate::{Entry, Item, Partition, Resident, cost};
 
 /// Victims that readers still hold free nothing yet, so an offer may need a few rounds.
-const ROUNDS: u64 = 4;
+const ROUNDS: u32 = 7;
 
 pub struct Keeper {
     partition: Arc<Partition>,
@@ -48,8 +48,9 @@ impl Keeper {
         let size = cost(usize::from(data_at) + item.data.len());
         let arena = self.partition.arena.clone();
         for round in 0..ROUNDS {
-            // Later rounds also make room for the headers of a split allocation.
-            let need = (arena.used() + size + round * (size / 16 + 256)).saturating_sub(arena.capacity());
+            // Later rounds also make room for a split allocation's headers, and for holes too small to use.
+            let slack = ((1 << round) - 1) * (size / 16 + 256);
+            let need = (arena.used() + size + slack).saturating_sub(arena.capacity());
             let held_by_readers = arena.used().saturating_sub(self.ledger.bytes());
             if need > 0 && held_by_readers > arena.capacity() / 4 {
                 // Evicting more would empty the cache and free nothing.
@@ -78,12 +79,12 @@ impl Keeper {
         self.remove(&self.ledger.entries_of(hash).collect::<Vec<_>>());
     }
 
-    /// Removes every entry whose key starts so, and counts them.
-    pub fn remove_prefix(&mut self, prefix: &[u8]) -> usize {
+    /// Removes every entry whose key starts so, and gives their hashes.
+    pub fn remove_prefix(&mut self, prefix: &[u8]) -> Vec<u64> {
         let matching = self.entries.iter().flatten().filter(|entry| entry.key().starts_with(prefix));
-        let ids: Vec<_> = matching.map(|entry| entry.id).collect();
+        let (ids, hashes): (Vec<_>, _) = matching.map(|entry| (entry.id, entry.hash)).unzip();
         self.remove(&ids);
-        ids.len()
+        hashes
     }
 
     fn remove(&mut self, ids: &[EntryId]) {
@@ -205,7 +206,7 @@ mod tests {
             (held.key(), held.meta(), held.data_from(0)),
             (&b"b/1"[..], &b"meta"[..], &[1; 100_000][..])
         );
-        assert_eq!(keeper.remove_prefix(b"b/"), 9);
+        assert_eq!(keeper.remove_prefix(b"b/").len(), 9);
         assert_eq!(keeper.partition.used(), cost(100_007));
     }
 

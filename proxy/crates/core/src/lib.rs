@@ -12,7 +12,9 @@ mod web;
 pub use conditions::{Conditions, Verdict, same_etag};
 pub use error::{Error, Result};
 pub use meta::Meta;
-pub use name::{ObjectName, check_bucket_name, encode_path, encode_query, is_bucket_name, key_hash};
+pub use name::{
+    ObjectName, check_bucket_name, check_confined, encode_path, encode_query, is_bucket_name, key_hash,
+};
 pub use op::{Effect, Op};
 pub use range::RangeSpec;
 pub use web::{host_name, refuse_web_pages};

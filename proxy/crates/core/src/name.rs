@@ -31,6 +31,16 @@ pub fn check_bucket_name(name: &str) -> crate::Result<()> {
     is_bucket_name(name).then_some(()).ok_or_else(|| crate::Error::invalid(message()))
 }
 
+/// For a caller who is limited to some buckets. An origin that resolves `..` would lead it into another.
+pub fn check_confined(key: &str) -> crate::Result<()> {
+    let message =
+        || format!("An access key that is limited to buckets cannot use '..' in a key, as {key:?} does.");
+    key.split(['/', '\\'])
+        .all(|part| part != "..")
+        .then_some(())
+        .ok_or_else(|| crate::Error::denied(message()))
+}
+
 /// Picks a cache key's partition, and names it to policies and jobs.
 pub fn key_hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)

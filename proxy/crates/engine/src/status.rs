@@ -52,7 +52,7 @@ impl Engine {
         describe_gauge!("awning_policy_info", "The policy in force");
         let policy = self.policy();
         gauge!("awning_policy_info", "name" => policy.name, "sha256" => policy.sha256).set(1.0);
-        if let Some(shadow) = self.shadow() {
+        if let Some(shadow) = self.shadow().filter(|shadow| shadow.fault.is_none()) {
             describe_gauge!("awning_shadow_hit_ratio", "Hit ratio on the shadow's sample of reads");
             gauge!("awning_shadow_hit_ratio", "role" => "shadow").set(shadow.hit_ratio);
             gauge!("awning_shadow_hit_ratio", "role" => "active").set(shadow.active_hit_ratio);

@@ -16,6 +16,10 @@ pub struct Key {
 }
 
 impl Key {
+    pub(crate) fn check_object(&self, object: &str) -> Result<()> {
+        if self.buckets.is_some() { awning_core::check_confined(object) } else { Ok(()) }
+    }
+
     pub(crate) fn may_read(&self, bucket: &str) -> bool {
         self.buckets.as_ref().is_none_or(|buckets| buckets.iter().any(|allowed| allowed == bucket))
     }
@@ -45,7 +49,8 @@ impl Access {
     }
 
     /// `key` is `None` on a port without keys.
-    pub(crate) fn authorize(&self, key: Option<&Key>, op: Op, bucket: &str) -> Result<()> {
+    pub(crate) fn authorize(&self, key: Option<&Key>, op: Op, bucket: &str, object: &str) -> Result<()> {
+        key.map_or(Ok(()), |key| key.check_object(object))?;
         if op != Op::ListBuckets && key.is_some_and(|key| !key.may_read(bucket)) {
             return Err(Error::denied(format!("This key may not use the bucket {bucket:?}.")));
         }

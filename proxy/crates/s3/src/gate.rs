@@ -150,6 +150,10 @@ fn strip_signature(head: &mut Parts) -> Result<()> {
 
 /// Refuses a valid signature that leaves part of the request open to change or replay.
 fn check_coverage(request: &Parts, query: &[(String, String)], op: &str) -> Result<()> {
+    if request.headers.get_all(AUTHORIZATION).iter().any(|value| !value.as_bytes().starts_with(b"AWS4-")) {
+        // s3s checks no clock on a version 2 header, so one could be replayed for ever.
+        return Err(unsupported());
+    }
     let param = |name: &str| query.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str());
     if param("Signature").is_some() {
         // Version 2 signs every x-amz- header, but only some parameters: others could be added to the URL.
@@ -176,16 +180,16 @@ fn check_coverage(request: &Parts, query: &[(String, String)], op: &str) -> Resu
         Some(_) => param("X-Amz-SignedHeaders"),
         None => Authorization::of(&request.headers).map(|authorization| authorization.signed_headers),
     };
-    let unsupported = || {
-        Error::invalid(
-            "The authorization mechanism is not supported. Use AWS4-HMAC-SHA256 for the service s3.",
-        )
-    };
+
     match unsigned_header(&request.headers, signed.ok_or_else(unsupported)?) {
         Some(name) => Err(Error::denied("There were headers present in the request which were not signed.")
             .with("HeadersNotSigned", name.as_str())),
         None => Ok(()),
     }
+}
+
+fn unsupported() -> Error {
+    Error::invalid("The authorization mechanism is not supported. Use AWS4-HMAC-SHA256 for the service s3.")
 }
 
 struct Hooks(Arc<Access>);

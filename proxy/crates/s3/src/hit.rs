@@ -29,7 +29,8 @@ pub(crate) fn recognise(access: &Access, request: &Parts) -> Option<(Op, ObjectN
         && is_cacheable(&request.headers);
     let is_allowed = || {
         access.keys.is_empty()
-            || sigv4::verify(access, request).is_some_and(|key| key.may_read(name.bucket()))
+            || sigv4::verify(access, request)
+                .is_some_and(|key| access.authorize(Some(key), op, name.bucket(), name.key()).is_ok())
     };
     (is_plain && is_allowed()).then_some((op, name))
 }

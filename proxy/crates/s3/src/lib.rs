@@ -53,7 +53,7 @@ impl Service {
         let (began, (mut request, body)) = (Instant::now(), request.into_parts());
         let route =
             training::Endpoint::of(&request.method, &request.uri).map_or(Route::Unknown, Route::Training);
-        let mut subject = Subject { route, object: None };
+        let (mut subject, is_head) = (Subject { route, object: None }, request.method == http::Method::HEAD);
         let outcome = match self.access.screen(&request).map(|()| hit::recognise(&self.access, &request)) {
             Ok(Some((op, name))) => {
                 subject.route = Route::S3(op);
@@ -62,10 +62,14 @@ impl Service {
             Ok(None) => Box::pin(self.through_gate(request, body, &mut subject)).await,
             Err(error) => Err(error),
         };
-        let reply = outcome.unwrap_or_else(|error| match subject.route {
+        let mut reply = outcome.unwrap_or_else(|error| match subject.route {
             Route::Training(_) => training::error(&error),
             _ => reply::error(&error),
         });
+        if is_head {
+            // hyper drops the body of a reply to HEAD only in HTTP/1.
+            *reply.body_mut() = ReplyBody::EMPTY;
+        }
         self.meters.count(subject.route, reply.status(), began.elapsed());
         self.log.as_ref().inspect(|log| log.request(&subject, &reply, began.elapsed()));
         reply

@@ -1,7 +1,7 @@
 //! An admitted S3 request: its rights, and what of it the origin may see.
 
 use awning_core::{Effect, Error, ObjectName, Op, Result};
-use awning_origin::{Request, Response, copy_source, xml};
+use awning_origin::{Payload, Request, Response, copy_source, xml};
 use http::header::{self, CONTENT_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -64,7 +64,7 @@ impl Service {
             route: Route::S3(op),
             object: (!bucket.is_empty()).then(|| ObjectName::new(bucket, object)),
         };
-        self.access.authorize(*key, op, bucket)?;
+        self.access.authorize(*key, op, bucket, object)?;
         if op == Op::CreateBucket && !s3s::path::check_bucket_name(bucket) {
             return Err(Error::new(400, "InvalidBucketName", "The specified bucket is not valid.")
                 .with("BucketName", bucket));
@@ -95,6 +95,12 @@ impl Service {
                         .attach(&mut request)
                         .await?;
                 }
+                if let (Op::DeleteObjects, Some(key), Payload::Whole(document)) = (op, key, &request.body) {
+                    xml::Delete::parse(document)?
+                        .objects
+                        .iter()
+                        .try_for_each(|object| key.check_object(&object.key))?;
+                }
                 reply::passed(self.engine.forward(request).await?)
             }
         };
@@ -107,18 +113,14 @@ impl Service {
     /// Writes the source afresh, so that the origin reads the very name that was authorised.
     fn authorize_source(&self, admitted: &Admitted<'_>, request: &mut Request) -> Result<()> {
         let (source, version) = copy_source(&request.headers)?;
-        // Some servers resolve dots, which could lead into another bucket.
-        let has_dots = source.key().split(['/', '\\']).any(|part| part == "..");
-        if !awning_core::is_bucket_name(source.bucket())
-            || (has_dots && admitted.key.is_some_and(|key| key.buckets.is_some()))
-        {
+        if !awning_core::is_bucket_name(source.bucket()) {
             return Err(Error::new(
                 400,
                 "InvalidArgument",
                 "x-amz-copy-source must be a URL-encoded bucket/key",
             ));
         }
-        self.access.authorize(admitted.key, Op::GetObject, source.bucket())?;
+        self.access.authorize(admitted.key, Op::GetObject, source.bucket(), source.key())?;
         let version =
             version.map(|id| format!("?versionId={}", awning_core::encode_query(&id))).unwrap_or_default();
         let value = format!("{}/{}{version}", source.bucket(), awning_core::encode_path(source.key()));

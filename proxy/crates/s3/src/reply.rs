@@ -22,6 +22,10 @@ pub(crate) type Reply = http::Response<ReplyBody>;
 
 pub struct ReplyBody(Body);
 
+impl ReplyBody {
+    pub(crate) const EMPTY: Self = Self(Body::EMPTY);
+}
+
 impl http_body::Body for ReplyBody {
     type Data = Chunk;
     type Error = Error;

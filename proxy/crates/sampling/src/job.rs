@@ -59,7 +59,7 @@ struct Facts {
     batch: Option<u32>,
     identity: Option<u64>,
     sampler: Option<Box<dyn Sampler>>,
-    /// The source that failed. The job shuffles until it is given another.
+    /// Whether that source failed. The job shuffles until it is given another.
     failed: bool,
 }
 
@@ -121,6 +121,11 @@ impl Job {
     /// The share of the samples that some plan drew.
     pub fn coverage(&self) -> f64 {
         f64::from(self.covered.load(Relaxed)) / self.size as f64
+    }
+
+    /// Whether this source's sampler has failed. It says no while a call runs, so that it never waits.
+    pub fn has_failed(&self, source: &dyn SamplerSource) -> bool {
+        self.facts.try_lock().is_some_and(|facts| facts.failed && facts.identity == Some(source.identity()))
     }
 
     /// Bytes that its sampler holds.

@@ -71,7 +71,14 @@ fn each_built_in_has_its_pinned_misses_and_none_beats_belady() {
     let trace = Workload::Zipf.generate(10_000, 100_000, 1000, 1);
     let misses =
         |name| trace.replay(&Policy::new(awning_wasm::builtin(name).unwrap()), 1_000_000, 1).unwrap().misses;
-    let pinned = [("shade", 0), ("carousel", 0), ("lru", 0), ("lfu", 0), ("s3fifo", 0), ("keep", 0)];
+    let pinned = [
+        ("shade", 32476),
+        ("carousel", 32663),
+        ("lru", 32663),
+        ("lfu", 27336),
+        ("s3fifo", 27059),
+        ("keep", 32476),
+    ];
     assert_eq!(awning_wasm::builtin_names().map(|name| (name, misses(name))), pinned);
     assert!(pinned.iter().all(|&(_, misses)| misses > trace.belady(1_000_000).misses));
 }

@@ -6,8 +6,10 @@ use awning_core::key_hash;
 use hashbrown::HashMap;
 use serde::Deserialize;
 
-const KEY_COLUMNS: [&str; 6] = ["key", "objid", "objectid", "object", "path", "id"];
-const SIZE_COLUMNS: [&str; 5] = ["size", "objsize", "objectsize", "bytes", "length"];
+const KEY_COLUMNS: [&str; 11] =
+    ["key", "objectkey", "objid", "objectid", "object", "path", "name", "filename", "file", "url", "id"];
+const SIZE_COLUMNS: [&str; 8] =
+    ["size", "objsize", "objectsize", "filesize", "sizebytes", "bytes", "contentlength", "length"];
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How far down a header may stand, below titles and notes.
 const PREAMBLE: usize = 20;
@@ -139,6 +141,15 @@ fn table(text: &str, usual_size: u32) -> Result<Vec<Read>, TraceError> {
         );
         return Err(TraceError::Line(1, message));
     };
+    let title = text.lines().nth(skipped - 1).unwrap_or_default();
+    if let Some(other) =
+        title.split(delimiter).find(|field| size.is_none() && field.to_lowercase().contains("size"))
+    {
+        return Err(TraceError::Line(
+            skipped,
+            format!("the column {other:?} may hold sizes; give them in bytes, and name it \"size\""),
+        ));
+    }
     let rows = &text[text.split_inclusive('\n').take(skipped).map(str::len).sum()..];
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)

@@ -5,17 +5,19 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use awning_cache::Model;
 use awning_core::key_hash;
-use awning_core::policy::{Fault, Hint, Hints, Report, Sampler};
+use awning_core::policy::{Fault, FaultKind, Hint, Hints, Report, Sampler};
 use awning_sampling::{Deal, Job, PlanRequest, SamplerSource};
 use awning_wasm::{JobShape, Policy};
 use serde::Serialize;
 
 const CAPACITY: u64 = 2_000_000;
 const READS: u32 = 20_000;
+/// A policy can meet each call's deadline and still be far too slow to serve.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 const SAMPLES: u32 = 2000;
 const EPOCHS: u32 = 3;
 
@@ -74,6 +76,10 @@ fn check_eviction(policy: &Policy) -> Result<EvictionCost, Fault> {
     for read in 1..=READS {
         let key = next_key();
         hits += u32::from(model.read(key, size(key)));
+        if began.elapsed() > TIME_LIMIT {
+            let message = format!("it passed the deadline of {TIME_LIMIT:?} after {read} of {READS} reads");
+            return Err(Fault { kind: FaultKind::Deadline, message });
+        }
         if read % 100 == 0 {
             model.remove(key);
         }

@@ -18,6 +18,8 @@ use crate::{Engine, blocking};
 
 /// The slice is chosen to hold at least this many entries, which bounds the error at about a point.
 const ENTRIES: u64 = 16_384;
+/// It holds at least this many of those that are cached at the start.
+const LEAST_ENTRIES: u64 = 1024;
 const QUEUE: usize = 1 << 16;
 /// The thread polls, since waking it would cost each read a system call.
 const POLL: Duration = Duration::from_millis(20);
@@ -41,7 +43,7 @@ pub struct ShadowStatus {
     /// The policy in force, on the same reads.
     pub active_hit_ratio: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    fault: Option<String>,
+    pub fault: Option<String>,
 }
 
 pub(super) struct Shadow {
@@ -95,7 +97,13 @@ impl Engine {
         let policy = checked(policy).await?;
         let residents: Vec<_> =
             self.memory.ask_all(|desk| desk.keeper.residents()).await?.into_iter().flatten().collect();
-        let one_in = 1 << (residents.len() as u64 / ENTRIES).max(1).ilog2();
+        // A cache that is not full yet will hold more entries than it does now.
+        let bytes: u64 = residents.iter().map(|it| u64::from(it.size)).sum();
+        let usual_size = bytes.checked_div(residents.len() as u64).unwrap_or(crate::read::BLOCK);
+        let one_in = 1
+            << (self.memory.capacity / usual_size.max(1) / ENTRIES)
+                .clamp(1, (residents.len() as u64 / LEAST_ENTRIES).max(1))
+                .ilog2();
         let status = ShadowStatus {
             name: policy.name().to_owned(),
             sha256: policy.module.sha256.clone(),

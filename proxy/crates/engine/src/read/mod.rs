@@ -234,6 +234,8 @@ impl Engine {
     pub(crate) async fn forget(&self, name: &ObjectName) {
         self.reads.flights.cancel(name.as_bytes());
         self.discard(name).await;
+        // One that began meanwhile may have found the old version still cached.
+        self.reads.flights.cancel(name.as_bytes());
     }
 
     /// Drops the object's headers and bytes, but leaves its flight.
@@ -248,7 +250,11 @@ impl Engine {
     pub(crate) async fn forget_prefix(&self, prefix: String) -> Result<usize> {
         self.reads.flights.cancel_prefix(prefix.as_bytes());
         self.reads.heads.retain(|name, _| !name.as_bytes().starts_with(prefix.as_bytes()));
-        Ok(self.memory.ask_all(move |desk| desk.keeper.remove_prefix(prefix.as_bytes())).await?.iter().sum())
+        let removed = prefix.clone();
+        let hashes = self.memory.ask_all(move |desk| desk.keeper.remove_prefix(removed.as_bytes())).await?;
+        self.reads.flights.cancel_prefix(prefix.as_bytes());
+        hashes.iter().flatten().for_each(|&hash| self.policies.shadow_remove(hash));
+        Ok(hashes.iter().map(Vec::len).sum())
     }
 }
 

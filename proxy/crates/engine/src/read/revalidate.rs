@@ -1,8 +1,12 @@
 //! Revalidation in bulk: one page of a listing renews up to a thousand neighbours of a stale object.
+//!
+//! Pages begin where earlier ones ended whenever that reaches the object, so they hardly overlap, in
+//! whatever order the objects are read.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
 
-use awning_core::ObjectName;
+use awning_core::{ObjectName, Result};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -13,31 +17,44 @@ use crate::{Data, Engine};
 const WORTHWHILE: usize = 10;
 /// Conditional reads before the first listing, after one that was not worthwhile, and after a failed one.
 const AT_FIRST: u32 = 2;
-const AFTER_WASTE: u32 = 50;
+const AFTER_WASTE: u32 = 30;
 const AFTER_FAILURE: u32 = 1000;
-const MAX_BUCKETS: usize = 10_000;
+const MAX_BUCKETS: usize = 1000;
+const MAX_PAGE_ENDS: usize = 50_000;
+
+struct Bucket {
+    /// How many more stale reads go without a listing.
+    pause: u32,
+    page_ends: BTreeSet<String>,
+}
 
 pub(super) struct Revalidation {
-    /// By bucket: how many more stale reads go without a listing.
-    pauses: Mutex<HashMap<String, u32>>,
+    buckets: Mutex<HashMap<String, Bucket>>,
     /// Few at a time, since each may make the ones behind it needless.
     listing: Semaphore,
 }
 
 impl Default for Revalidation {
     fn default() -> Self {
-        Self { pauses: Mutex::default(), listing: Semaphore::new(2) }
+        Self { buckets: Mutex::default(), listing: Semaphore::new(2) }
     }
 }
 
 impl Revalidation {
-    fn is_paused(&self, bucket: &str) -> bool {
-        let mut pauses = self.pauses.lock();
-        if pauses.len() > MAX_BUCKETS {
-            pauses.clear();
+    fn with<T>(&self, bucket: &str, change: impl FnOnce(&mut Bucket) -> T) -> T {
+        let mut buckets = self.buckets.lock();
+        if buckets.len() > MAX_BUCKETS {
+            buckets.clear();
         }
-        let pause = pauses.entry(bucket.to_owned()).or_insert(AT_FIRST);
-        std::mem::replace(pause, pause.saturating_sub(1)) > 0
+        change(
+            buckets
+                .entry(bucket.to_owned())
+                .or_insert(Bucket { pause: AT_FIRST, page_ends: BTreeSet::new() }),
+        )
+    }
+
+    fn is_paused(&self, bucket: &str) -> bool {
+        self.with(bucket, |Bucket { pause, .. }| std::mem::replace(pause, pause.saturating_sub(1)) > 0)
     }
 }
 
@@ -50,25 +67,46 @@ impl Engine {
         }
         let _turn = state.listing.acquire().await;
         if stale.checked() < want.since && !state.is_paused(bucket) {
-            let began = self.clock.now();
-            let pause = match self.origin.list(bucket, "", &just_before(name.key()), None).await {
-                Ok(page) => {
-                    let renewed = page.objects.iter().filter(|listed| {
-                        let known = self.known(&ObjectName::new(bucket, &listed.key)).filter(|known| {
-                            let meta = known.meta();
-                            meta.size == listed.size
-                                && meta.is_version(listed.etag.as_bytes(), listed.modified())
-                        });
-                        known.inspect(|known| known.renew(began)).is_some()
-                    });
-                    // The last page is short wherever it starts, which says nothing of the bucket.
-                    if renewed.count() < WORTHWHILE.min(page.objects.len().max(2)) { AFTER_WASTE } else { 0 }
-                }
+            let pause = match self.list_around(name).await {
+                Ok(renewed) if renewed >= WORTHWHILE => 0,
+                Ok(_) => AFTER_WASTE,
                 Err(_) => AFTER_FAILURE,
             };
-            state.pauses.lock().insert(bucket.to_owned(), pause);
+            state.with(bucket, |bucket| bucket.pause = pause);
         }
         stale.checked() >= want.since
+    }
+
+    /// Counts the entries that it renewed in the second half of their TTL, or later.
+    async fn list_around(&self, name: &ObjectName) -> Result<usize> {
+        let (state, bucket, key) = (&self.reads.revalidation, name.bucket(), name.key());
+        let earlier_end = state
+            .with(bucket, |it| it.page_ends.range::<str, _>((Unbounded, Excluded(key))).next_back().cloned());
+        let mut renewed = 0;
+        for after in [earlier_end.unwrap_or_default(), just_before(key)] {
+            let began = self.clock.now();
+            let page = self.origin.list(bucket, "", &after, None).await?;
+            for listed in &page.objects {
+                let Some(known) = self.known(&ObjectName::new(bucket, &listed.key)) else { continue };
+                let meta = known.meta();
+                if meta.size == listed.size && meta.is_version(listed.etag.as_bytes(), listed.modified()) {
+                    renewed += usize::from(known.checked() < began.saturating_sub(self.clock.ttl / 2));
+                    known.renew(began);
+                }
+            }
+            let Some(end) = page.objects.last().filter(|_| page.next_token.is_some()) else { break };
+            state.with(bucket, |Bucket { page_ends, .. }| {
+                // An end within this page would only start one that overlaps it.
+                page_ends.retain(|other| *other <= after || *other > end.key);
+                if page_ends.len() < MAX_PAGE_ENDS {
+                    page_ends.insert(end.key.clone());
+                }
+            });
+            if end.key.as_str() >= key {
+                break;
+            }
+        }
+        Ok(renewed)
     }
 }
 

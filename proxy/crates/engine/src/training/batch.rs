@@ -62,7 +62,12 @@ impl Engine {
             {
                 return Err(Error::invalid("each key must be 1 to 1024 bytes long"));
             }
-            (Scope::Bucket(bucket), None, Some(keys)) => Items::Keys(bucket, keys),
+            (Scope::Bucket(bucket), None, Some(keys)) => {
+                keys.iter()
+                    .filter(|_| caller.buckets.is_some())
+                    .try_for_each(|key| awning_core::check_confined(key))?;
+                Items::Keys(bucket, keys)
+            }
             _ => return Err(Error::invalid("give either ids with a job, or keys")),
         };
         let (output, mut chunks) = mpsc::channel(2);

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
@@ -16,6 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::JobRequest;
 use super::api::Format;
+use super::define::Pending;
 use super::job::{Job, Sampling};
 use super::shards::{Shard, read_blocking};
 use crate::read::Need;
@@ -110,7 +110,7 @@ impl Serialize for KeyList {
 pub(super) struct Builder {
     jobs: Arc<super::Jobs>,
     sampling: Sampling,
-    indexed: Arc<AtomicU64>,
+    pending: Arc<Pending>,
     bucket: String,
     suffixes: Vec<String>,
     keys: Keys,
@@ -129,6 +129,9 @@ impl Builder {
                 "key {} is not 1 to {MAX_KEY} bytes long",
                 self.keys.len() + 1
             )));
+        }
+        if self.pending.is_confined {
+            awning_core::check_confined(key)?;
         }
         if !self.suffixes.is_empty() {
             let lower = key.to_lowercase();
@@ -150,7 +153,7 @@ impl Builder {
         self.hashes.push(hash);
         self.sizes = size.map_or(self.sizes, |size| (self.sizes.0.saturating_add(size), self.sizes.1 + 1));
         self.fingerprint(key.as_bytes());
-        self.indexed.store(self.keys.len() as u64, Relaxed);
+        self.pending.indexed.store(self.keys.len() as u64, Relaxed);
         Ok(())
     }
 
@@ -207,7 +210,7 @@ impl Builder {
     pub(super) fn take_shard_names(&mut self) -> Vec<ObjectName> {
         let keys = std::mem::take(&mut self.keys);
         (self.hashes, self.sizes, self.fingerprint) = Default::default();
-        self.indexed.store(0, Relaxed);
+        self.pending.indexed.store(0, Relaxed);
         (0..keys.len() as SampleId).map(|id| ObjectName::new(&self.bucket, &keys.get(id))).collect()
     }
 
@@ -227,14 +230,14 @@ impl Engine {
         self: &Arc<Self>,
         request: &mut JobRequest,
         sampling: &Sampling,
-        indexed: Arc<AtomicU64>,
+        pending: Arc<Pending>,
     ) -> Result<Dataset> {
         let bucket = request.bucket.clone().unwrap_or_default();
         let (keys, hashes, sizes, fingerprint, shards, spans) = Default::default();
         let mut builder = Builder {
             jobs: self.jobs.clone(),
             sampling: sampling.clone(),
-            indexed,
+            pending,
             bucket: bucket.clone(),
             suffixes: request.suffixes.iter().map(|suffix| suffix.to_lowercase()).collect(),
             keys,

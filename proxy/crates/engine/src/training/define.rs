@@ -30,8 +30,10 @@ pub(super) struct Identity {
 
 pub(super) struct Pending {
     pub(super) owner: String,
+    /// Whether the owner is limited to some buckets.
+    pub(super) is_confined: bool,
     identity: Identity,
-    indexed: Arc<AtomicU64>,
+    pub(super) indexed: AtomicU64,
     outcome: SetOnce<Result<Arc<Job>>>,
 }
 
@@ -141,8 +143,8 @@ impl Engine {
                 format!("{MAX_INDEXING} jobs are being indexed already"),
             ));
         }
-        let (owner, indexed) = (caller.id.to_owned(), Arc::default());
-        let pending = Arc::new(Pending { owner, identity, indexed, outcome: SetOnce::new() });
+        let (owner, is_confined, indexed) = (caller.id.to_owned(), caller.buckets.is_some(), 0.into());
+        let pending = Arc::new(Pending { owner, is_confined, identity, indexed, outcome: SetOnce::new() });
         table.insert(request.job.clone(), pending.clone());
         let (this, task) = (self.clone(), pending.clone());
         tokio::spawn(async move {
@@ -157,11 +159,11 @@ impl Engine {
         mut request: JobRequest,
         sampling: Sampling,
         shared: Option<Arc<Job>>,
-        pending: &Pending,
+        pending: &Arc<Pending>,
     ) -> Result<Job> {
         let dataset = match shared {
             Some(other) => other.dataset.clone(),
-            None => Arc::new(self.index(&mut request, &sampling, pending.indexed.clone()).await?),
+            None => Arc::new(self.index(&mut request, &sampling, pending.clone()).await?),
         };
         let (size, seed) = (dataset.len(), request.seed);
         Ok(Job {
@@ -252,6 +254,9 @@ fn validate(caller: &Caller<'_>, request: &JobRequest) -> Result<()> {
         > 1
     {
         return Err(Error::invalid("give only one of prefix, keys, manifest and samples_of"));
+    }
+    if let Some(manifest) = manifest.as_ref().filter(|_| caller.buckets.is_some()) {
+        awning_core::check_confined(manifest)?;
     }
     match (bucket, samples_of) {
         (_, Some(_)) if !request.suffixes.is_empty() => {

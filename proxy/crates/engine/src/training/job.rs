@@ -177,7 +177,7 @@ impl Engine {
             } else {
                 source.name()
             },
-            policy: source.name(),
+            policy: if job.facts.has_failed(&source) { "uniform".to_owned() } else { source.name() },
             params: source.policy.as_ref().map(Policy::params).unwrap_or_default(),
             ignored_params: source.ignored,
             epoch: job.schedule.lock().as_ref().map(Schedule::epoch),
