@@ -211,6 +211,7 @@ def test_a_pinned_sampler_that_fails_leaves_the_policy_in_force(serve, origin, s
         assert sorted(job.ids(epoch)) == list(range(LATE_SAMPLES))
     assert wait_until(lambda: proxy.metric("awning_policy_faults_total", kind="answer")) == 1
     assert (policy_of(proxy)["name"], policy_of(proxy)["state"]) == ("lru", "active")
+    assert proxy.status()["jobs"][0]["policy"] == "uniform"
 
 
 def test_serve_does_not_start_with_a_policy_that_fails_its_check(origin):

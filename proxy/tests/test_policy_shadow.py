@@ -124,5 +124,6 @@ def test_a_shadow_that_fails_says_why_and_harms_nothing(serve, root):
     hit_ratio(proxy, bucket, keys)
     assert fault.reason in wait_until(lambda: proxy.status()["shadow"].get("fault"), "its fault")
     assert fault.reason in proxy.cli("status").stdout
+    assert "awning_shadow_hit_ratio" not in proxy.metrics().samples
     assert (policy_of(proxy)["name"], policy_of(proxy)["state"]) == ("lru", "active")
     assert proxy.metric("awning_policy_faults_total") == 0

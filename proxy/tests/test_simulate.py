@@ -182,6 +182,7 @@ def test_a_table_without_sizes_takes_the_object_size(tmp_path):
         ("key,size\na,-5\n", 'line 2: the size "-5"'),
         ("key,size\na,1\nb,1,000\n", "line 3: it has 3 fields"),
         ("key,size\n,5\n", "line 2: the key is empty"),
+        ("Title\nkey,Size (KB)\na,1\n", 'line 2: the column "Size (KB)" may hold sizes'),
         ("a,1\nb,2\n", "line 1: found no header"),
         ('{"v":1,"op":"GetObject","status":200}\nWARN slow origin\n', "line 2: not a line of"),
         ("key,size\n", "it holds no reads"),
