@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from http.client import HTTPResponse, IncompleteRead
 from typing import Any
 
@@ -39,6 +39,7 @@ def _read(
         expected = part if field == "ids" else range(len(part))
         return transport.post("/batch", {**target, field: part}, partial(_parse, expected))
 
+    _keep_freed_memory()
     samples: list[bytes] = []
     for first in range(0, len(items), _MOST_ITEMS):
         part = items[first : first + _MOST_ITEMS]
@@ -59,6 +60,17 @@ def _read(
             failed = {positions[at]: status for at, status in again.items()}
         samples += bodies
     return samples
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Have each batch reuse the pages of the one before.
+
+    glibc gives freed memory back to the kernel, and faulting it in again costs more than the rest
+    of a read. But once it has freed a block of up to 32 MiB, it keeps twice that. This block is
+    never touched, so it costs nothing.
+    """
+    bytes(31 << 20)
 
 
 def _parse(expected: Sequence[int], response: HTTPResponse) -> tuple[list[bytes], dict[int, int]]:
