@@ -113,16 +113,19 @@ def test_a_copy_needs_the_right_to_read_its_source(guarded, source):
     assert bucket.get("stolen").status == 404
 
 
-def test_dots_in_a_key_do_not_reach_another_bucket_of_an_s3_origin(serve, minio, tmp_path):
-    mine, other = minio.bucket(), minio.bucket({"k": b"secret"})
-    (tmp_path / "awning.toml").write_text(CONFIG.replace('"open"', f'"{mine}"'))
-    bucket = Bucket(serve(minio, config=tmp_path / "awning.toml").s3.using(TEAM), mine)
-    key = f"../{other}/k"
-    responses = [bucket.get(key), bucket.copy(key, "stolen"), bucket.put(key, b"other")]
-    responses.append(bucket.put("stolen", b"", {"x-amz-copy-source": quote(f"{mine}/{key}", "")}))
-    assert [response.status // 100 for response in responses] == [4] * 4
+def test_dots_from_a_limited_key_do_not_reach_an_s3_origin(serve, faulty, tmp_path):
+    """Some servers resolve them, which would lead into another bucket."""
+    (tmp_path / "awning.toml").write_text(CONFIG)
+    bucket = Bucket(serve(faulty, config=tmp_path / "awning.toml").s3.using(TEAM), "open")
+    key = "../open-not/k"
+    bucket.get(key)
+    bucket.put(key, b"other")
+    bucket.copy(key, "stolen")
+    bucket.put("stolen", b"", {"x-amz-copy-source": quote(f"open/{key}", "")})
     bucket.delete_many([key])
-    assert minio.s3.get(other, "k").body == b"secret"
+    bucket.s3.post("/batch", {"bucket": "open", "keys": [key]})
+    bucket.s3.post("/job", {"job": "j", "bucket": "open", "manifest": key})
+    assert [f"{request.method} {request.target}" for request in faulty.seen()] == []
 
 
 def test_training_routes_obey_the_limits_of_a_key(guarded):

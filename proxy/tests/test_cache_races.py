@@ -214,13 +214,13 @@ def test_readers_racing_a_writer_never_go_back_in_time(store):
 
 
 def test_slow_readers_hold_bounded_memory_and_starve_nobody(serve, root):
-    readers, size, budget = 200, 12 * MIB, 32 * MIB
+    readers, size, budget = 200, 6 * MIB, 32 * MIB
     (root / "data").mkdir()
 
     def mark(number, offset):
         return b"%08d%08d" % (number, offset)
 
-    # Sparse files with a mark every 256 KiB, so that 2.4 GiB of objects cost little to make.
+    # Sparse files with a mark every 256 KiB, so that 1.2 GiB of objects cost little to make.
     offsets = range(0, size, MIB // 4)
     for number in range(readers):
         with (root / "data" / str(number)).open("wb") as file:

@@ -1,6 +1,7 @@
 """The same seeded requests go to MinIO, the hit path and the s3s path, and get the same answers."""
 
 import random
+import re
 from datetime import timedelta
 from email.utils import format_datetime, parsedate_to_datetime
 
@@ -55,7 +56,8 @@ def essence(response):
 
 def everything(response):
     headers = [(name.lower(), value) for name, value in response.headers.items()]
-    return response.status, sorted(h for h in headers if h[0] not in INCIDENTAL), response.body
+    body = re.sub(rb"<RequestId>\w+", b"", response.body)
+    return response.status, sorted(h for h in headers if h[0] not in INCIDENTAL), body
 
 
 @pytest.mark.parametrize("seed", [1, 2])

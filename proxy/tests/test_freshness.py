@@ -7,6 +7,7 @@ short TTL. Sleeping longer never fails one.
 import json
 import os
 import pty
+import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -82,7 +83,8 @@ def read_all(store, keys):
         return dict(zip(keys, pool.map(store.get, keys), strict=True))
 
 
-def test_one_listing_page_revalidates_a_thousand_objects(serve, root):
+@pytest.mark.parametrize("order", ["shuffled", "descending"])
+def test_one_listing_page_revalidates_a_thousand_objects(serve, root, order):
     ttl = 5
     store = Store.new(serve(root, ttl=f"{ttl}s"), root)
     objects = {f"train/{number % 7}/{number}": b"%d" % number for number in range(4000)}
@@ -93,10 +95,13 @@ def test_one_listing_page_revalidates_a_thousand_objects(serve, root):
     objects |= {key: store.plant(key, b"changed") for key in changed}
     for key in gone:
         store.erase(key)
+    keys = sorted(objects, reverse=True)
+    if order == "shuffled":
+        random.Random(0).shuffle(keys)
     time.sleep(ttl)
 
     asked, began = store.proxy.metric("awning_origin_requests_total"), time.monotonic()
-    for key, response in read_all(store, objects).items():
+    for key, response in read_all(store, keys).items():
         assert response.status == 404 if key in gone else response.body == objects[key], key
     rounds = 1 + (time.monotonic() - began) // ttl
     asked = store.proxy.metric("awning_origin_requests_total") - asked

@@ -1,6 +1,7 @@
 """Seeded runs of reads, writes, outside writes, evictions, swaps and faults, against a map."""
 
 import http.client
+import itertools
 import random
 
 import pytest
@@ -10,8 +11,10 @@ from harness.store import VIA_S3S, Store
 
 KEYS = ["a", "b", "x+y", "x y", "d/1", "d/2", "d/e/3", "고양이"]
 SIZES = [0, 1, 700, 700, 200_000, 600_000, MIB, MIB + 1, 2 * MIB + 50]
-POLICIES = ["shade", "lru", "keep", "s3fifo", "lfu", "carousel"]
+POLICIES = ["s3fifo", "lfu", "lru", "shade", "keep", "carousel"]
 STEPS = 400
+# Too small for the objects, so that reads evict all the time.
+MEMORY = 3 * MIB
 
 
 class Model:
@@ -23,6 +26,7 @@ class Model:
     def __init__(self, store, faulty, seed, checks_every_read):
         self.store, self.faulty, self.checks_every_read = store, faulty, checks_every_read
         self.random = random.Random(seed)
+        self.policies = itertools.cycle(POLICIES)
         self.truth = dict.fromkeys(KEYS)
         self.allowed = {key: [None] for key in KEYS}
 
@@ -38,7 +42,7 @@ class Model:
             self.delete: 1,
             self.write_outside: 2,
             self.invalidate: 1,
-            self.swap: 0.2,
+            self.swap: 0.5,
             self.read_through_a_fault: 1.5 if self.faulty else 0,
             self.lose_the_reply_to_a_write: 0.5 if self.faulty else 0,
         }
@@ -134,7 +138,7 @@ class Model:
                 self.settle(each, self.truth[each])
 
     def swap(self, _):
-        self.store.proxy.set_policy(self.random.choice(POLICIES))
+        self.store.proxy.set_policy(next(self.policies))
 
     def read_through_a_fault(self, key):
         fault = self.random.choice([Cut(400), Drop(), Refuse(), Refuse(500, "InternalError")])
@@ -155,8 +159,7 @@ class Model:
     ("seed", "ttl", "partitions"), [(1, "forever", 1), (2, "0", 2), (3, "20ms", 1)]
 )
 def test_the_proxy_agrees_with_a_map(serve, faulty, minio, root, origin, seed, ttl, partitions):
-    # Too small for the objects, so that reads evict all the time.
-    flags = {"memory": 5 * MIB, "ttl": ttl, "partitions": partitions, "policy": "lru"}
+    flags = {"memory": MEMORY, "ttl": ttl, "partitions": partitions, "policy": "lru"}
     if origin == "minio":
         model = Model(Store.new(serve(faulty, **flags), minio), faulty, seed, ttl == "0")
     else:
@@ -168,5 +171,5 @@ def test_the_proxy_agrees_with_a_map(serve, faulty, minio, root, origin, seed, t
     metrics = model.store.proxy.metrics()
     assert metrics.total("awning_reads_total", source="hit") > 0
     assert metrics.total("awning_evictions_total") > 0
-    assert metrics.total("awning_cache_bytes") <= 5 * MIB
+    assert metrics.total("awning_cache_bytes") <= MEMORY
     assert metrics.total("awning_policy_faults_total") == 0

@@ -218,11 +218,14 @@ def keys_in_environment(monkeypatch, minio_proxy):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", minio_proxy.keys.secret)
 
 
-@pytest.mark.parametrize(
-    "client", [Boto3, AwsCli, S3fs, Pyarrow, Obstore, TorchConnector, Rclone, S5cmd]
-)
+@pytest.mark.parametrize("client", [Boto3, S3fs, Pyarrow, Obstore, TorchConnector, Rclone, S5cmd])
 def test_a_client_lists_reads_and_writes(store, tmp_path, client):
     exercise(client(store, tmp_path), store)
+
+
+def test_the_aws_cli_lists_reads_and_writes(minio_store, tmp_path):
+    """It is slow to start, and boto3 already puts the same requests to a directory."""
+    exercise(AwsCli(minio_store, tmp_path), minio_store)
 
 
 def test_boto3_over_tls(serve, tls_minio, authority, tmp_path):

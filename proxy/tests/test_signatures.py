@@ -1,7 +1,10 @@
 """Every way of signing and addressing a request works, and a cached object needs it no less."""
 
+import base64
+import hmac
 import socket
 from datetime import UTC, datetime, timedelta
+from email.utils import formatdate
 from urllib.parse import urlsplit
 
 import h2.connection
@@ -134,11 +137,17 @@ def test_a_client_may_sign_for_any_region(cached, query):
         assert cached.s3.using(None).request("GET", target, headers).body == b"data"
 
 
-def test_a_version_2_header_signature_is_refused(cached):
-    s3 = cached.s3.boto3(signature_version="s3")
-    with pytest.raises(s3.exceptions.ClientError) as refusal:
-        s3.get_object(Bucket=cached.name, Key=KEY)
-    assert refusal.value.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 403)
+@pytest.mark.parametrize("query", ["", "?X-Amz-Signature=x&X-Amz-SignedHeaders=host"])
+def test_a_version_2_header_signature_is_refused(store, query):
+    store.cache("k", b"data")
+    (access, secret), date = store.s3.keys, formatdate(usegmt=True)
+    text = f"GET\n\n\n{date}\n{store.path('k')}"
+    signature = base64.b64encode(hmac.digest(secret.encode(), text.encode(), "sha1")).decode()
+    headers = {"date": date, "authorization": f"AWS {access}:{signature}"}
+    assert store.s3.using(None).get(store.name, "k", headers, query).error == (
+        400,
+        "InvalidRequest",
+    )
 
 
 @pytest.mark.parametrize(
