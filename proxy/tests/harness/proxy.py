@@ -104,7 +104,7 @@ class Proxy:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        assert "panicked at" not in self.log, self.log
+        assert not re.search(r"^thread .* panicked at", self.log, re.MULTILINE), self.log
 
     @property
     def log(self) -> str:
