@@ -68,15 +68,18 @@ def probe(host: str, parent: Connection) -> None:
 
 
 class Phases:
-    """When each kind of work ran."""
+    """When each kind of work ran, and how much of the proxy's CPU time it took."""
 
-    def __init__(self) -> None:
+    def __init__(self, proxy: Proxy) -> None:
+        self.proxy = proxy
+        self.cpu: dict[str, list[float]] = {}
         self.spans: dict[str, list[tuple[float, float]]] = {}
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
-        start = time.monotonic()
+        start, used = time.monotonic(), cpu_seconds(self.proxy)
         yield
+        self.cpu.setdefault(name, []).append(cpu_seconds(self.proxy) - used)
         self.spans.setdefault(name, []).append((start, time.monotonic()))
 
     def seconds(self, name: str) -> list[float]:
@@ -92,13 +95,18 @@ class Phases:
         return rows
 
 
+def cpu_seconds(proxy: Proxy) -> float:
+    fields = Path(f"/proc/{proxy.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def resident(proxy: Proxy) -> int:
     pages = Path(f"/proc/{proxy.process.pid}/statm").read_text().split()[1]
     return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
 
 def measure(proxy: Proxy, sampling: str, samples: int, reports: list[bytes]) -> dict[str, str]:
-    client, phases = Client(proxy.url, timeout=600), Phases()
+    client, phases = Client(proxy.url, timeout=600), Phases(proxy)
     client.get(BUCKET, HOT_KEY).ok()
     ours, theirs = multiprocessing.Pipe()
     prober = multiprocessing.Process(target=probe, args=(client.host, theirs), daemon=True)
@@ -127,10 +135,13 @@ def measure(proxy: Proxy, sampling: str, samples: int, reports: list[bytes]) -> 
     ours.send("stop")
     return {
         "Indexing, s": f"{phases.seconds('indexing')[0]:.1f}",
-        f"Planning epochs 0 to {EPOCHS - 1}, s": ", ".join(
-            f"{seconds:.1f}" for seconds in phases.seconds("planning")
+        f"Slowest of {EPOCHS} plans: s, CPU s": (
+            f"{max(phases.seconds('planning')):.1f}, {max(phases.cpu['planning']):.1f}"
         ),
-        "Losses a second, millions": f"{accepted / phases.seconds('reporting')[0] / 1e6:.1f}",
+        "Millions of losses: a second, a CPU second": (
+            f"{accepted / phases.seconds('reporting')[0] / 1e6:.1f}, "
+            f"{accepted / phases.cpu['reporting'][0] / 1e6:.1f}"
+        ),
         "Resident bytes a sample: at the end, at the peak": (
             f"{held / samples:.0f}, {peak / samples:.0f}"
         ),
