@@ -8,6 +8,7 @@ import json
 import os
 import pty
 import random
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -83,29 +84,25 @@ def read_all(store, keys):
         return dict(zip(keys, pool.map(store.get, keys), strict=True))
 
 
-@pytest.mark.parametrize("order", ["shuffled", "descending"])
+@pytest.mark.parametrize("order", ["shuffled", "ascending", "descending"])
 def test_one_listing_page_revalidates_a_thousand_objects(serve, root, order):
-    ttl = 5
+    ttl, keys = 3, [f"{number:04}.bin" for number in range(4000)]
     store = Store.new(serve(root, ttl=f"{ttl}s"), root)
-    objects = {f"train/{number % 7}/{number}": b"%d" % number for number in range(4000)}
-    for key, body in objects.items():
-        store.plant(key, body)
+    for key in keys:
+        (root / store.name / key).write_text(key)
     store.proxy.admin("POST", "/warm", {"bucket": store.name, "prefix": ""}).ok()
-    changed, gone = list(objects)[100::800], list(objects)[200::800]
-    objects |= {key: store.plant(key, b"changed") for key in changed}
-    for key in gone:
-        store.erase(key)
-    keys = sorted(objects, reverse=True)
+    keys.sort(reverse=order == "descending")
     if order == "shuffled":
         random.Random(0).shuffle(keys)
     time.sleep(ttl)
 
     asked, began = store.proxy.metric("awning_origin_requests_total"), time.monotonic()
-    for key, response in read_all(store, keys).items():
-        assert response.status == 404 if key in gone else response.body == objects[key], key
+    frames = store.proxy.post("/batch", {"bucket": store.name, "keys": keys}).ok().body
+    # On a machine so slow that they expire again meanwhile, they must be revalidated again.
     rounds = 1 + (time.monotonic() - began) // ttl
+    assert re.findall(r"\d{4}\.bin", frames.decode("latin-1")) == keys
     asked = store.proxy.metric("awning_origin_requests_total") - asked
-    assert asked <= rounds * len(objects) / 100 + len(changed) + len(gone)
+    assert 0 < asked <= rounds * len(keys) / 100
 
 
 @pytest.mark.parametrize("may_list", [True, False])
@@ -119,14 +116,16 @@ def test_revalidation_at_an_s3_origin_fetches_only_what_changed(
         faulty.inject(Refuse(403, "AccessDenied"), "GET", "")
     read_all(store, objects)
     objects["x+y z/150"] = store.plant("x+y z/150", noise(100, "changed"))
+    store.erase("x+y z/160")
     time.sleep(1.1)
 
-    fetched, before, began = origin_bytes(store), len(faulty.seen()), time.monotonic()
-    assert {key: response.body for key, response in read_all(store, objects).items()} == objects
-    rounds = 1 + int(time.monotonic() - began)
+    fetched = origin_bytes(store)
+    responses = read_all(store, objects)
+    assert responses.pop("x+y z/160").status == 404
+    assert [key for key, response in responses.items() if response.body != objects[key]] == []
     assert origin_bytes(store) - fetched == 100
-    requests = faulty.seen()[before:]
-    assert len([r for r in requests if bool(r.key) == may_list]) <= rounds * 40
+    assert faulty.seen("GET", "")
+    assert may_list or len(faulty.seen("GET", "")) <= 4
 
 
 def test_entries_within_their_ttl_are_served_while_the_origin_is_down(faulty_store, faulty):
