@@ -1,13 +1,16 @@
 //! The `awning` command. Each subcommand has a module of its own.
 
 mod admin_client;
+mod bench;
 mod cache;
 mod logging;
 mod output;
 mod policy;
+mod run;
 mod serve;
 mod simulate;
 mod status;
+mod topology;
 mod values;
 
 use std::process::ExitCode;
@@ -32,6 +35,12 @@ enum Command {
     Policy(policy::Command),
     /// Replay a trace or a synthetic workload against policies
     Simulate(simulate::Args),
+    /// Show NUMA nodes, GPUs, network cards and drives, and the paths between them
+    Topology(topology::Args),
+    /// Start a command bound to a GPU's NUMA node
+    Run(run::Args),
+    /// Load any S3 endpoint, and report throughput and latency
+    Bench(bench::Args),
 }
 
 /// A mistake in what was typed or configured, which exits with 2.
@@ -77,6 +86,12 @@ fn run() -> anyhow::Result<()> {
             Command::Invalidate(args) => cache::invalidate(&args).await,
             Command::Policy(command) => policy::run(command).await,
             Command::Simulate(args) => simulate::run(&args),
+            Command::Topology(args) => {
+                topology::run(&args);
+                Ok(())
+            }
+            Command::Run(args) => run::run(&args),
+            Command::Bench(args) => bench::run(&args).await,
         }
     });
     runtime.shutdown_background();

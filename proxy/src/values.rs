@@ -17,6 +17,13 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
     }
 }
 
+/// A smaller one holds next to nothing, and its unit has most likely been left out.
+pub(crate) fn budget(text: &str) -> Result<u64, String> {
+    Some(size(text)?)
+        .filter(|&bytes| bytes >= 16 << 10)
+        .ok_or_else(|| "give at least 16KiB, with a unit such as 4GiB".to_owned())
+}
+
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     match text.trim() {
         "0" => Ok(Duration::ZERO),

@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// The address of the S3 and training routes
     #[arg(long, env = "AWNING_LISTEN", default_value = "127.0.0.1:8640", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) listen: SocketAddr,
+    /// Also serve the S3 and training routes on this Unix socket, without TLS
+    #[arg(long, env = "AWNING_UNIX_SOCKET", value_name = "PATH")]
+    pub(super) unix_socket: Option<PathBuf>,
     /// The address of the admin routes and the metrics
     #[arg(long, env = "AWNING_ADMIN_LISTEN", default_value = "127.0.0.1:8641", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) admin_listen: SocketAddr,
@@ -36,10 +39,10 @@ pub(crate) struct Args {
     #[arg(long, env = "AWNING_DOMAIN")]
     pub(super) domain: Option<String>,
     /// The budget for cached objects, with their keys and headers [default: a quarter of the machine's or cgroup's]
-    #[arg(long, env = "AWNING_MEMORY", value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, env = "AWNING_MEMORY", value_name = "SIZE", value_parser = values::budget)]
     pub(super) memory: Option<u64>,
     /// The budget for jobs, scores, plans and policy instances [default: an eighth of the machine's or cgroup's]
-    #[arg(long, env = "AWNING_JOB_MEMORY", value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, env = "AWNING_JOB_MEMORY", value_name = "SIZE", value_parser = values::budget)]
     pub(super) job_memory: Option<u64>,
     /// How many parts the cache has. They are dealt round the NUMA nodes [default: one per node]
     #[arg(long, env = "AWNING_PARTITIONS", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=256))]

@@ -1,101 +1,75 @@
-//! One client connection: TLS, HTTP/1.1 or HTTP/2, and the timeouts that free what a silent client holds.
+//! A client's socket: TLS, and the timeouts that free what a silent client holds.
 
-use std::error::Error;
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{Request, Response};
-use http_body::Body;
-use hyper::body::Incoming;
-use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use awning_s3::{STALLED_WRITE, Transport};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::watch;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 /// For a new connection's first bytes, and for its handshake.
 const GREETING: Duration = Duration::from_secs(60);
-/// Between requests. A trainer may pause for a long validation.
-const IDLE: Duration = Duration::from_secs(600);
-const STALLED_WRITE: Duration = Duration::from_secs(60);
-/// hyper asks a body for more only while less than this is unsent. It also caps a request's head.
-const BUFFER: usize = 128 << 10;
 
-pub(super) struct Connections {
-    tls: Option<TlsAcceptor>,
-    shutdown: GracefulShutdown,
+pub(super) enum Stream {
+    Tcp(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+    Unix(UnixStream),
 }
 
-impl Connections {
-    pub(super) fn new(tls: Option<TlsAcceptor>) -> Self {
-        Self { tls, shutdown: GracefulShutdown::new() }
-    }
-
-    pub(super) fn prepare<S>(&self, service: S) -> Connection<S> {
-        Connection { service, tls: self.tls.clone(), watcher: self.shutdown.watcher() }
-    }
-
-    /// Closes idle connections, and waits for the requests on the others.
-    pub(super) async fn drain(self) {
-        self.shutdown.shutdown().await;
-    }
-}
-
-pub(super) struct Connection<S> {
-    service: S,
-    tls: Option<TlsAcceptor>,
-    watcher: Watcher,
-}
-
-impl<S, B> Connection<S>
-where
-    S: Service<
-            Request<Incoming>,
-            Response = Response<B>,
-            Future: Send + 'static,
-            Error: Into<Box<dyn Error + Send + Sync>>,
-        > + Send
-        + 'static,
-    B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
-{
-    pub(super) async fn serve(mut self, stream: TcpStream) {
-        let _ = stream.set_nodelay(true);
-        let stream = Guarded { stream, timer: Some(Box::pin(sleep(GREETING))), has_spoken: false };
-        match self.tls.take() {
-            None => self.speak(stream).await,
-            Some(tls) => {
-                if let Ok(Ok(stream)) = timeout(GREETING, tls.accept(stream)).await {
-                    self.speak(stream).await;
-                }
+impl Stream {
+    pub(super) async fn secure(self, tls: Option<TlsAcceptor>) -> Option<Guarded> {
+        if let Self::Tcp(socket) = &self {
+            let _ = socket.set_nodelay(true);
+        }
+        let stream = match (self, tls) {
+            (Self::Tcp(socket), Some(tls)) => {
+                Self::Tls(Box::new(timeout(GREETING, tls.accept(socket)).await.ok()?.ok()?))
             }
-        }
-    }
-
-    async fn speak(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let mut builder = Builder::new(TokioExecutor::new());
-        builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(BUFFER);
-        builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-        if let Err(error) =
-            self.watcher.watch(builder.serve_connection(TokioIo::new(stream), self.service)).await
-        {
-            tracing::debug!(%error, "a connection ended");
-        }
+            (plain, _) => plain,
+        };
+        Some(Guarded { stream, timer: Some(Box::pin(sleep(GREETING))), has_spoken: false })
     }
 }
 
-/// A socket that fails when its client never speaks, or stops reading.
-struct Guarded {
-    stream: TcpStream,
+macro_rules! pinned {
+    ($stream:expr, $call:ident($($argument:expr),*)) => {
+        match &mut $stream {
+            Stream::Tcp(inner) => Pin::new(inner).$call($($argument),*),
+            Stream::Tls(inner) => Pin::new(inner).$call($($argument),*),
+            Stream::Unix(inner) => Pin::new(inner).$call($($argument),*),
+        }
+    };
+}
+
+/// A stream that fails when its client never speaks, or stops reading.
+pub(super) struct Guarded {
+    stream: Stream,
     timer: Option<Pin<Box<Sleep>>>,
     has_spoken: bool,
 }
 
 impl Guarded {
+    pub(super) async fn serve_admin(self, router: awning_admin::Router, mut stop: watch::Receiver<()>) {
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(10 * GREETING);
+        let mut connection =
+            pin!(builder.serve_connection(TokioIo::new(self), TowerToHyperService::new(router)));
+        tokio::select! {
+            _ = &mut connection => return,
+            _ = stop.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+
     fn watch<T>(&mut self, context: &mut Context<'_>, progress: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
         if progress.is_ready() {
             self.timer = None;
@@ -106,13 +80,19 @@ impl Guarded {
     }
 }
 
+impl Transport for Guarded {
+    fn socket(&self) -> Option<&TcpStream> {
+        if let Stream::Tcp(socket) = &self.stream { Some(socket) } else { None }
+    }
+}
+
 impl AsyncRead for Guarded {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let progress = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let progress = pinned!(self.stream, poll_read(context, buffer));
         if self.has_spoken {
             return progress;
         }
@@ -131,7 +111,7 @@ impl AsyncWrite for Guarded {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let progress = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        let progress = pinned!(self.stream, poll_write_vectored(context, slices));
         self.watch(context, progress)
     }
 
@@ -139,11 +119,16 @@ impl AsyncWrite for Guarded {
         true
     }
 
+    /// Only TLS can wait here. A flush that is done at once is no sign that a waiting write has moved.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        match pinned!(self.stream, poll_flush(context)) {
+            Poll::Pending => self.watch(context, Poll::Pending),
+            done => done,
+        }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let progress = pinned!(self.stream, poll_shutdown(context));
+        self.watch(context, progress)
     }
 }

@@ -3,10 +3,10 @@
 mod args;
 mod config;
 mod connection;
+mod listeners;
 mod tls;
 mod workers;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -16,17 +16,13 @@ use awning_engine::Engine;
 use awning_origin::Origin;
 use awning_s3::{Access, AccessLog, Service};
 use config::Settings;
-use connection::Connections;
-use hyper::service::service_fn;
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use listeners::Listener;
 use tokio::signal::unix::{SignalKind, signal};
 use workers::Workers;
 
 use crate::{Usage, logging, output, policy};
 
 const DEFAULT_ORIGIN: &str = "./awning-data";
-const BACKLOG: u32 = 4096;
 const DRAIN: Duration = Duration::from_secs(25);
 
 pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
@@ -37,7 +33,9 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         (None, None) => None,
         _ => bail!(Usage("give both --tls-cert and --tls-key, or neither".into())),
     };
-    let (data, admin) = (listen(args.listen, "--listen")?, listen(args.admin_listen, "--admin-listen")?);
+    let (data, data_address) = Listener::tcp(args.listen, "--listen")?;
+    let (admin, admin_address) = Listener::tcp(args.admin_listen, "--admin-listen")?;
+    let unix = Listener::unix(args.unix_socket.as_deref())?;
     let policy = policy::load(&args.policy, &args.policy_param)?;
     awning_numa::raise_file_limit();
     logging::start(args.log_format);
@@ -68,35 +66,46 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         .map(|name| name.trim_matches('.').to_lowercase());
     let access = Access { keys, read_only: args.read_only, allow_anonymous: args.allow_anonymous, domain };
     // It lives as long as the process, and a plain reference spares each request a shared count.
-    let service: &Service = Box::leak(Box::new(Service::new(engine.clone(), access, log.clone())));
+    let service: &'static Service = Box::leak(Box::new(Service::new(engine.clone(), access, log.clone())));
     let router =
         Admin { engine, metrics, token: admin_token, allow_anonymous: args.allow_anonymous }.router();
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let scheme = if tls.is_some() { "https" } else { "http" };
     output::line(format_args!(
-        "Serving S3 at {scheme}://{} and admin at {scheme}://{}",
-        data.local_addr()?,
-        admin.local_addr()?
+        "Serving S3 at {scheme}://{data_address} and admin at {scheme}://{admin_address}"
     ));
-    let connections = Connections::new(tls);
+    // Each connection holds a receiver, so the channel closes when the last one has ended.
+    let stop = tokio::sync::watch::Sender::new(());
+    let serve_data = |stream| {
+        let (tls, stop) = (tls.clone(), stop.subscribe());
+        workers.dispatch(stream, move |stream| async move {
+            if let Some(stream) = stream.secure(tls).await {
+                service.serve(stream, stop).await;
+            }
+        });
+    };
+    let serve_admin = |stream: connection::Stream| {
+        let (tls, stop, router) = (tls.clone(), stop.subscribe(), router.clone());
+        tokio::spawn(async move {
+            if let Some(stream) = stream.secure(tls).await {
+                stream.serve_admin(router, stop).await;
+            }
+        });
+    };
     loop {
         tokio::select! {
-            stream = accept(&data) => {
-                let handle = service_fn(move |request| async move { Ok::<_, std::convert::Infallible>(service.handle(request).await) });
-                let connection = connections.prepare(handle);
-                workers.dispatch(stream, move |stream| connection.serve(stream));
-            }
-            stream = accept(&admin) => {
-                tokio::spawn(connections.prepare(TowerToHyperService::new(router.clone())).serve(stream));
-            }
+            stream = data.accept() => serve_data(stream),
+            stream = unix.accept() => serve_data(stream),
+            stream = admin.accept() => serve_admin(stream),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
-    drop((data, admin));
+    drop((data, unix, admin));
+    stop.send_replace(());
     tokio::select! {
-        () = connections.drain() => {}
+        () = stop.closed() => {}
         () = tokio::time::sleep(DRAIN) => tracing::warn!("requests are still running after {DRAIN:?}; stopping anyway"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -118,29 +127,6 @@ fn check_exposure(args: &Args, has_keys: bool, has_token: bool) -> Result<(), Us
             "{flag} {address} is open to other machines; set {secret}, or pass --allow-anonymous"
         ))),
         None => Ok(()),
-    }
-}
-
-fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    bind().map_err(|error| anyhow!("cannot listen on {address}: {error}; give {flag} another address"))
-}
-
-async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
     }
 }
 
@@ -177,5 +163,6 @@ async fn open_origin(args: &Args) -> Result<Origin> {
     }
     let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|file| !file.is_empty());
     let ca_file = args.origin_ca.clone().or(bundle.map(Into::into));
-    Ok(Origin::open(&awning_origin::Config { location, ca_file, timeout: args.origin_timeout }).await?)
+    Ok(Origin::open(&awning_origin::Config { location, ca_file, keys: None, timeout: args.origin_timeout })
+        .await?)
 }

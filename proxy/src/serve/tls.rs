@@ -31,7 +31,7 @@ pub(super) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let current = Arc::new(Current(ArcSwap::from_pointee(parse(&paths, &seen)?)));
     let config = ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()?;
     let mut config = config.with_no_client_auth().with_cert_resolver(current.clone());
-    // HTTP/2 would put all of a client's requests on one connection, and so on one worker.
+    // The admin port speaks only HTTP/1.1, and HTTP/2 would put all of a client's requests on one connection, and so on one worker.
     config.alpn_protocols = vec![b"http/1.1".to_vec(), b"h2".to_vec()];
     std::thread::Builder::new().name("certificates".into()).spawn(move || {
         loop {

@@ -6,8 +6,10 @@ use std::io;
 use std::sync::Arc;
 
 use awning_numa::Node;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::{Builder, Handle};
+
+use super::connection::Stream;
 
 /// For reads of a directory origin and long parses. They inherit their worker's pinning.
 const BLOCKING_THREADS: usize = 64;
@@ -49,24 +51,53 @@ impl Workers {
     /// Gives the connection to the least busy worker; for a client on this machine, one on its own node.
     pub(super) fn dispatch<F: Future<Output = ()> + Send>(
         &self,
-        stream: TcpStream,
-        serve: impl FnOnce(TcpStream) -> F + Send + 'static,
+        stream: Stream,
+        serve: impl FnOnce(Stream) -> F + Send + 'static,
     ) {
-        // Loopback packets are received on the CPU that sent them.
-        let is_local = stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback());
-        let cpu = rustix::net::sockopt::socket_incoming_cpu(&stream).ok().filter(|_| is_local);
-        let is_far = |worker: &Worker| cpu.is_some_and(|cpu| !worker.node.cpus.contains(&(cpu as usize)));
+        let cpu = client_cpu(&stream);
+        let is_far = |worker: &Worker| cpu.is_some_and(|cpu| !worker.node.cpus.contains(&cpu));
         let Some(worker) =
             self.0.iter().min_by_key(|worker| (is_far(worker), Arc::strong_count(&worker.load)))
         else {
             return;
         };
-        let (load, stream) = (worker.load.clone(), stream.into_std());
+        // A socket must be registered with the runtime that polls it.
+        let moved: Box<dyn FnOnce() -> io::Result<Stream> + Send> = match stream {
+            Stream::Tcp(socket) => {
+                let socket = socket.into_std();
+                Box::new(|| TcpStream::from_std(socket?).map(Stream::Tcp))
+            }
+            Stream::Unix(socket) => {
+                let socket = socket.into_std();
+                Box::new(|| UnixStream::from_std(socket?).map(Stream::Unix))
+            }
+            secured => Box::new(|| Ok(secured)),
+        };
+        let load = worker.load.clone();
         worker.runtime.spawn(async move {
-            if let Ok(stream) = stream.and_then(TcpStream::from_std) {
+            if let Ok(stream) = moved() {
                 serve(stream).await;
             }
             drop(load);
         });
+    }
+}
+
+/// The CPU that a client on this machine connected from.
+fn client_cpu(stream: &Stream) -> Option<usize> {
+    match stream {
+        // Loopback packets are received on the CPU that sent them.
+        Stream::Tcp(socket)
+            if socket.peer_addr().ok()?.ip() == socket.local_addr().ok()?.ip()
+                || socket.peer_addr().ok()?.ip().is_loopback() =>
+        {
+            rustix::net::sockopt::socket_incoming_cpu(socket).ok().map(|cpu| cpu as usize)
+        }
+        Stream::Unix(socket) => {
+            let stat =
+                std::fs::read_to_string(format!("/proc/{}/stat", socket.peer_cred().ok()?.pid()?)).ok()?;
+            stat.rsplit_once(')')?.1.split_whitespace().nth(36)?.parse().ok()
+        }
+        _ => None,
     }
 }

@@ -3,16 +3,17 @@
 //! An allocation is one extent where there is room for it, and several otherwise. So holes left by small
 //! objects serve large ones, and no memory is stranded when sizes change. Allocations are written once,
 //! before anyone can see them, and freed on drop, so a slow reader's bytes are never reused under it.
+//! Pages that were lent to a socket outlive even that, so they are swapped for fresh ones when freed.
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use awning_numa::Region;
+use awning_numa::{Region, whole_pages};
 use parking_lot::Mutex;
 
 type Tlsf = rlsf::Tlsf<'static, u64, u64, 40, 64>;
@@ -41,7 +42,7 @@ pub(crate) struct Arena {
     capacity: u64,
     /// The cost of all live allocations, evicted or not. Never above `capacity`.
     used: AtomicU64,
-    _region: Region,
+    region: Region,
 }
 
 impl Arena {
@@ -52,7 +53,7 @@ impl Arena {
         let mut tlsf = Box::new(Tlsf::new());
         // SAFETY: the allocator is the region's only user, and both live exactly as long as the arena.
         unsafe { tlsf.insert_free_block_ptr(region.bytes()) };
-        Ok(Arc::new(Self { tlsf: Mutex::new(tlsf), capacity, used: AtomicU64::new(0), _region: region }))
+        Ok(Arc::new(Self { tlsf: Mutex::new(tlsf), capacity, used: AtomicU64::new(0), region }))
     }
 
     pub(crate) fn capacity(&self) -> u64 {
@@ -104,7 +105,14 @@ impl Arena {
             let extent = Extent { start, end: placed as u32 };
             match &mut allocation {
                 Some(allocation) => allocation.rest.get_or_insert_default().0.push(extent),
-                None => allocation = Some(Allocation { arena: self.clone(), first: extent, rest: None }),
+                None => {
+                    allocation = Some(Allocation {
+                        arena: self.clone(),
+                        first: extent,
+                        rest: None,
+                        lent: AtomicBool::new(false),
+                    })
+                }
             }
         }
         allocation
@@ -126,6 +134,7 @@ pub(crate) struct Allocation {
     first: Extent,
     /// Boxed, since nearly every allocation has none.
     rest: Option<Box<Extents>>,
+    lent: AtomicBool,
 }
 
 // SAFETY: an allocation owns its extents, and frees them under the allocator's lock.
@@ -140,6 +149,12 @@ impl Allocation {
 
     pub(crate) fn len(&self) -> usize {
         self.rest().last().unwrap_or(&self.first).end as usize
+    }
+
+    pub(crate) fn mark_lent(&self) {
+        if !self.lent.load(Relaxed) {
+            self.lent.store(true, Relaxed);
+        }
     }
 
     fn locate(&self, offset: usize) -> Option<(NonNull<u8>, usize)> {
@@ -164,6 +179,16 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let mut offset = if *self.lent.get_mut() { 0 } else { self.len() };
+        while let Some((start, len)) = self.locate(offset) {
+            let pages = whole_pages(self.slice_from(offset));
+            // SAFETY: the pages lie within our extent, and no borrow of them outlives `self`.
+            if unsafe { self.arena.region.replace_pages(start.add(pages.start), pages.len()) }.is_err() {
+                // Losing this memory is better than handing a reader another object's bytes.
+                return;
+            }
+            offset += len;
+        }
         let (mut tlsf, mut begins, mut freed) = (self.arena.tlsf.lock(), 0, BOOKKEEPING);
         for extent in std::iter::once(&self.first).chain(self.rest()) {
             // SAFETY: this allocator gave the extent with this alignment, and no borrow outlives `self`.
@@ -197,6 +222,23 @@ mod tests {
         assert!(stored.rest().len() > 100);
         assert_eq!(contents(&stored), large);
         assert!(small.iter().all(|allocation| contents(allocation) == [7; 1000]));
+    }
+
+    #[test]
+    fn lent_pages_keep_their_bytes_after_the_memory_is_used_again() {
+        use std::io::Read;
+        let (arena, mut pipe) = (Arena::new(150_000, None).unwrap(), awning_numa::Pipe::take().unwrap());
+        let first = arena.store(&[&[1; 100_000]], 0).unwrap();
+        first.mark_lent();
+        let pages = whole_pages(first.slice_from(0));
+        let lent = pipe.lend(&first.slice_from(0)[pages]).unwrap();
+        drop(first);
+        let _second = arena.store(&[&[2; 100_000]], 0).unwrap();
+        let ((socket, mut reader), mut bytes) =
+            (std::os::unix::net::UnixStream::pair().unwrap(), vec![0; lent]);
+        assert_eq!(pipe.drain_into(socket).unwrap(), lent);
+        reader.read_exact(&mut bytes).unwrap();
+        assert!(lent > 90_000 && bytes.iter().all(|&byte| byte == 1));
     }
 
     #[test]

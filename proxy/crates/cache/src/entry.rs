@@ -53,6 +53,11 @@ impl Entry {
         self.bytes.slice_from(usize::from(self.data_at) + offset)
     }
 
+    /// From now on the kernel may refer to its whole pages, even after the entry is gone.
+    pub fn mark_lent(&self) {
+        self.bytes.mark_lent();
+    }
+
     pub fn checked(&self) -> u64 {
         self.checked.load(Relaxed)
     }

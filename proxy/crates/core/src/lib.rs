@@ -17,4 +17,4 @@ pub use name::{
 };
 pub use op::{Effect, Op};
 pub use range::RangeSpec;
-pub use web::{host_name, refuse_web_pages};
+pub use web::{is_local_host, refuse_web_pages, without_port};

@@ -11,14 +11,14 @@ use http::request::Parts;
 use crate::{Error, Result};
 
 /// The request's host, without its port.
-pub fn host_name(request: &Parts) -> Option<&str> {
+fn host_name(request: &Parts) -> Option<&str> {
     match request.headers.get(HOST) {
         Some(host) => Some(without_port(host.to_str().unwrap_or("?"))),
         None => request.uri.host(),
     }
 }
 
-fn without_port(host: &str) -> &str {
+pub fn without_port(host: &str) -> &str {
     host.rsplit_once(':')
         .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
         .map_or(host, |(name, _)| name)
@@ -32,22 +32,21 @@ fn is_within(host: &str, domain: &str) -> bool {
 }
 
 /// `domain` is one more name that the operator has pointed at this port.
+pub fn is_local_host(host: &str, domain: Option<&str>) -> bool {
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+        || is_within(host.trim_end_matches('.'), "localhost")
+        || domain.is_some_and(|domain| is_within(host, domain))
+}
+
 pub fn refuse_web_pages(request: &Parts, domain: Option<&str>) -> Result<()> {
-    let is_local = |host: &str| {
-        host.trim_matches(['[', ']'])
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.to_canonical().is_loopback())
-            || is_within(host.trim_end_matches('.'), "localhost")
-    };
-    let is_ours = |host: &str| is_local(host) || domain.is_some_and(|domain| is_within(host, domain));
     let is_local_page = |origin: &http::HeaderValue| {
         origin
             .to_str()
             .ok()
             .and_then(|origin| origin.split_once("://"))
-            .is_some_and(|(_, host)| is_local(without_port(host)))
+            .is_some_and(|(_, host)| is_local_host(without_port(host), None))
     };
-    let header = if !host_name(request).is_none_or(is_ours) {
+    let header = if !host_name(request).is_none_or(|host| is_local_host(host, domain)) {
         "Host"
     } else if !request.headers.get(ORIGIN).is_none_or(is_local_page) {
         "Origin"

@@ -87,6 +87,15 @@ enum Kind {
 
 pub struct Chunk(Kind);
 
+impl Chunk {
+    /// Its next contiguous bytes, if they are cached and at least `least`. Their whole pages will never be
+    /// written again, so a socket may go on referring to them.
+    pub fn lend(&self, least: usize) -> Option<&[u8]> {
+        let Kind::Held(Held::Cached(entry), _) = &self.0 else { return None };
+        Some(self.chunk()).filter(|bytes| bytes.len() >= least).inspect(|_| entry.mark_lent())
+    }
+}
+
 impl From<Bytes> for Chunk {
     fn from(bytes: Bytes) -> Self {
         Self(Kind::Bytes(bytes))

@@ -1,9 +1,15 @@
 //! The machine's NUMA nodes, and the kernel calls that bind threads and memory to them.
 
+mod bind;
 mod limits;
 mod nodes;
+mod pipe;
 mod region;
+mod topology;
 
-pub use limits::{memory_limit, raise_file_limit};
+pub use bind::bind_memory;
+pub use limits::{host_name, memory_limit, raise_file_limit};
 pub use nodes::{Node, usable_nodes};
+pub use pipe::{Pipe, whole_pages};
 pub use region::Region;
+pub use topology::{Device, Kind, NodeInfo, Topology};

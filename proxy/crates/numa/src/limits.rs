@@ -29,6 +29,10 @@ fn limit_under(root: &Path) -> Option<u64> {
     limits.into_iter().min()
 }
 
+pub fn host_name() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+}
+
 /// The usual soft limit of 1,024 descriptors is less than one training job's connections.
 pub fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);

@@ -47,7 +47,7 @@ fn narrow(folder: &Path, cpus: Vec<usize>, memories: Option<&[usize]>) -> Vec<No
 }
 
 /// Reads the kernel's `0-3,8`.
-fn parse_list(text: &str) -> Vec<usize> {
+pub(crate) fn parse_list(text: &str) -> Vec<usize> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         Some(first.parse::<u16>().ok()?..=last.parse().ok()?)

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
-const MPOL_BIND: libc::c_long = 2;
+use crate::bind::{MPOL_BIND, node_mask};
 
 /// A private mapping. Pages are taken on first touch.
 pub struct Region(NonNull<[u8]>);
@@ -26,8 +26,7 @@ impl Region {
         // SAFETY: the range is the mapping just made, and this advice leaves its contents alone.
         let _ = unsafe { madvise(start, len, Advice::LinuxHugepage) };
         if let Some(node) = node {
-            let mut mask = vec![0u64; node as usize / 64 + 2];
-            mask[node as usize / 64] = 1 << (node % 64);
+            let mask = node_mask(node);
             // SAFETY: the range is ours, and the kernel reads no more bits than `mask` holds.
             let result = unsafe {
                 libc::syscall(libc::SYS_mbind, start, len, MPOL_BIND, mask.as_ptr(), mask.len() * 64, 0usize)
@@ -42,6 +41,19 @@ impl Region {
         }
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, len)))
+    }
+
+    /// Lets go of these pages, so that the next touch gets fresh ones. Whoever else holds them keeps them.
+    ///
+    /// # Safety
+    /// They must be whole pages of this region, to which no reference exists.
+    pub unsafe fn replace_pages(&self, start: NonNull<u8>, len: usize) -> io::Result<()> {
+        // SAFETY: the caller's promise; the mapping and its binding to a node stay.
+        if len == 0 {
+            Ok(())
+        } else {
+            Ok(unsafe { madvise(start.as_ptr().cast(), len, Advice::LinuxDontNeed) }?)
+        }
     }
 
     /// Valid for reads and writes until the region is dropped.

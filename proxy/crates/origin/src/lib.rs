@@ -25,6 +25,8 @@ pub struct Config {
     /// A directory, `s3://`, or an HTTP or HTTPS endpoint.
     pub location: String,
     pub ca_file: Option<PathBuf>,
+    /// An access key and its secret, in place of the AWS credential chain.
+    pub keys: Option<(String, String)>,
     /// How long the origin may be silent, and how long a request is retried.
     pub timeout: Duration,
 }
@@ -58,6 +60,11 @@ impl Origin {
     /// Whether its requests are signed with the proxy's own credentials.
     pub fn has_credentials(&self) -> bool {
         matches!(&self.kind, Kind::Remote(remote) if remote.has_credentials())
+    }
+
+    /// Signs a request that the caller will send by itself.
+    pub async fn sign(&self, request: &mut http::request::Parts) -> Result<()> {
+        if let Kind::Remote(remote) = &self.kind { remote.sign(request).await } else { Ok(()) }
     }
 
     /// Any answer but a 2xx or a 304 is an error.

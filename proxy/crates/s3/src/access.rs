@@ -1,6 +1,6 @@
 //! Who may do what. Rights are checked before the cache is asked, so a hit needs the same as a miss.
 
-use awning_core::{Effect, Error, Op, Result, host_name, refuse_web_pages};
+use awning_core::{Effect, Error, Op, Result, refuse_web_pages};
 use http::request::Parts;
 use serde::Deserialize;
 
@@ -66,9 +66,5 @@ impl Access {
         let domain = self.domain.as_ref()?;
         let (labels, end) = host.split_at_checked(host.len().checked_sub(domain.len())?)?;
         labels.strip_suffix('.').filter(|_| end.eq_ignore_ascii_case(domain))
-    }
-
-    pub(crate) fn virtual_bucket<'a>(&self, request: &'a Parts) -> Option<&'a str> {
-        self.bucket_in_host(self.domain.as_ref().and_then(|_| host_name(request))?)
     }
 }

@@ -181,9 +181,9 @@ fn check_coverage(request: &Parts, query: &[(String, String)], op: &str) -> Resu
         None => Authorization::of(&request.headers).map(|authorization| authorization.signed_headers),
     };
 
-    match unsigned_header(&request.headers, signed.ok_or_else(unsupported)?) {
+    match unsigned_header(request.headers.keys().map(|name| name.as_str()), signed.ok_or_else(unsupported)?) {
         Some(name) => Err(Error::denied("There were headers present in the request which were not signed.")
-            .with("HeadersNotSigned", name.as_str())),
+            .with("HeadersNotSigned", name)),
         None => Ok(()),
     }
 }

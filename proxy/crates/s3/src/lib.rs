@@ -1,11 +1,12 @@
 //! The data port.
 //!
-//! A plain object read that [`hit`] fully recognises goes straight to the engine. Every other request goes
-//! through the [`gate`], where s3s checks its signature and names its operation, and on to [`operation`]
-//! or [`training`]. Both ways end in the same engine calls and the same [`reply`].
+//! Each [`connection`] gives a plain object read to the [`hit`] path. Every other request goes through
+//! hyper to the [`gate`], where s3s checks its signature and names its operation, and on to [`operation`]
+//! or [`training`]. Both ways end in the same engine calls and the same [`reply`] headers.
 
 mod access;
 mod chunked;
+mod connection;
 mod gate;
 mod hit;
 mod log;
@@ -20,14 +21,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use access::{Access, Key};
-use awning_core::{ObjectName, Op, Result};
-use awning_engine::Engine;
-use http::request::Parts;
+use awning_core::ObjectName;
+use awning_engine::{Body, Engine};
+pub use connection::Transport;
+pub use hit::STALLED_WRITE;
 use hyper::body::Incoming;
 pub use log::AccessLog;
+use log::Outcome;
 use meters::Route;
 use reply::Reply;
-pub use reply::ReplyBody;
 
 pub struct Service {
     engine: Arc<Engine>,
@@ -49,46 +51,35 @@ impl Service {
         Self { engine, gate: gate::Gate::new(access.clone()), access, meters: meters::Meters::new(), log }
     }
 
-    pub async fn handle(&self, request: http::Request<Incoming>) -> Reply {
-        let (began, (mut request, body)) = (Instant::now(), request.into_parts());
+    /// Any request that the hit path did not take.
+    async fn handle(&self, request: http::Request<Incoming>) -> Reply {
+        let (began, (request, body)) = (Instant::now(), request.into_parts());
         let route =
             training::Endpoint::of(&request.method, &request.uri).map_or(Route::Unknown, Route::Training);
-        let (mut subject, is_head) = (Subject { route, object: None }, request.method == http::Method::HEAD);
-        let outcome = match self.access.screen(&request).map(|()| hit::recognise(&self.access, &request)) {
-            Ok(Some((op, name))) => {
-                subject.route = Route::S3(op);
-                self.read(op, subject.object.insert(name), &mut request).await
+        let mut subject = Subject { route, object: None };
+        let outcome = async {
+            self.access.screen(&request)?;
+            let admitted = self.gate.admit(&request).await?;
+            match route {
+                Route::Training(endpoint) => Box::pin(self.train(endpoint, &admitted, &request, body)).await,
+                _ => Box::pin(self.operate(&admitted, &request, body, &mut subject)).await,
             }
-            Ok(None) => Box::pin(self.through_gate(request, body, &mut subject)).await,
-            Err(error) => Err(error),
         };
-        let mut reply = outcome.unwrap_or_else(|error| match subject.route {
+        let mut reply = outcome.await.unwrap_or_else(|error| match route {
             Route::Training(_) => training::error(&error),
             _ => reply::error(&error),
         });
-        if is_head {
+        if request.method == http::Method::HEAD {
             // hyper drops the body of a reply to HEAD only in HTTP/1.
-            *reply.body_mut() = ReplyBody::EMPTY;
+            reply.body_mut().body = Body::EMPTY;
         }
-        self.meters.count(subject.route, reply.status(), began.elapsed());
-        self.log.as_ref().inspect(|log| log.request(&subject, &reply, began.elapsed()));
+        self.finish(subject.route, subject.object.as_ref(), &Outcome::of(&reply), began);
         reply
     }
 
-    /// `GetObject` or `HeadObject`, through the cache.
-    async fn read(&self, op: Op, name: &ObjectName, request: &mut Parts) -> Result<Reply> {
-        let read = match op {
-            Op::HeadObject => self.engine.head(name, &request.headers).await?,
-            _ => self.engine.get(name, &request.headers).await?,
-        };
-        Ok(reply::read(read, std::mem::take(&mut request.headers)))
-    }
-
-    async fn through_gate(&self, request: Parts, body: Incoming, subject: &mut Subject) -> Result<Reply> {
-        let admitted = self.gate.admit(&request).await?;
-        match subject.route {
-            Route::Training(endpoint) => self.train(endpoint, &admitted, &request, body).await,
-            _ => self.operate(&admitted, request, body, subject).await,
-        }
+    fn finish(&self, route: Route, object: Option<&ObjectName>, outcome: &Outcome<'_>, began: Instant) {
+        let took = began.elapsed();
+        self.meters.count(route, outcome.status, took);
+        self.log.as_ref().inspect(|log| log.request(route, object, outcome, took));
     }
 }

@@ -7,12 +7,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use awning_core::ObjectName;
 use awning_engine::training::ItemLog;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE};
 use serde::Serialize;
 
-use crate::Subject;
+use crate::meters::Route;
 use crate::reply::{CACHE, Reply};
 
 const VERSION: u32 = 1;
@@ -38,6 +39,22 @@ struct Line<'a> {
     source: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     micros: Option<u64>,
+}
+
+/// What a request was answered with.
+pub(crate) struct Outcome<'a> {
+    pub(crate) status: http::StatusCode,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) range: Option<&'a str>,
+    pub(crate) source: Option<&'a str>,
+}
+
+impl<'a> Outcome<'a> {
+    pub(crate) fn of(reply: &'a Reply) -> Self {
+        let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok());
+        let bytes = header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        Self { status: reply.status(), bytes, range: header(CONTENT_RANGE), source: header(CACHE) }
+    }
 }
 
 enum Message {
@@ -66,16 +83,21 @@ impl AccessLog {
         let _ = self.0.send(Message::Flush(done)).map(|()| wait.recv());
     }
 
-    pub(crate) fn request(&self, subject: &Subject, reply: &Reply, took: Duration) {
-        let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok());
+    pub(crate) fn request(
+        &self,
+        route: Route,
+        object: Option<&ObjectName>,
+        outcome: &Outcome<'_>,
+        took: Duration,
+    ) {
         self.write(Line {
-            op: subject.route.name(),
-            status: reply.status().as_u16(),
-            bucket: subject.object.as_ref().map(|name| name.bucket()),
-            key: subject.object.as_ref().map(|name| name.key()).filter(|key| !key.is_empty()),
-            range: header(CONTENT_RANGE),
-            bytes: header(CONTENT_LENGTH).and_then(|length| length.parse().ok()),
-            source: header(CACHE),
+            op: route.name(),
+            status: outcome.status.as_u16(),
+            bucket: object.map(ObjectName::bucket),
+            key: object.map(ObjectName::key).filter(|key| !key.is_empty()),
+            range: outcome.range,
+            bytes: outcome.bytes,
+            source: outcome.source,
             micros: Some(took.as_micros() as u64),
             ..Line::default()
         });

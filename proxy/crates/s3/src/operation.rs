@@ -38,18 +38,15 @@ fn ends_here(name: &str) -> bool {
 }
 
 /// Any other `x-amz-` header, such as a customer's encryption key, may change the origin's answer.
-pub(crate) fn is_cacheable(headers: &HeaderMap) -> bool {
-    headers
-        .keys()
-        .filter_map(|name| name.as_str().strip_prefix("x-amz-"))
-        .all(|name| ends_here(name) || name == "checksum-mode")
+pub(crate) fn is_cacheable_header(name: &str) -> bool {
+    name.strip_prefix("x-amz-").is_none_or(|name| ends_here(name) || name == "checksum-mode")
 }
 
 impl Service {
     pub(crate) async fn operate(
         &self,
         admitted: &Admitted<'_>,
-        mut head: Parts,
+        head: &Parts,
         body: Incoming,
         subject: &mut Subject,
     ) -> Result<Reply> {
@@ -78,9 +75,17 @@ impl Service {
 
         let mut reply = match (op, &subject.object) {
             (Op::GetObject | Op::HeadObject, Some(name))
-                if request.query.is_empty() && is_cacheable(&head.headers) =>
+                if request.query.is_empty()
+                    && head.headers.keys().all(|name| is_cacheable_header(name.as_str())) =>
             {
-                self.read(op, name, &mut head).await?
+                let read = match op {
+                    Op::HeadObject => self.engine.head(name, &head.headers).await?,
+                    _ => self.engine.get(name, &head.headers).await?,
+                };
+                reply::read(
+                    read,
+                    head.headers.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED"),
+                )
             }
             (Op::GetObject | Op::HeadObject, _) => reply::uncached(self.engine.forward(request).await?),
             (Op::ListBuckets, _) if key.is_some_and(|key| key.buckets.is_some()) => {

@@ -1,17 +1,18 @@
 //! Turns the engine's answers into HTTP responses.
 
+use std::io::Write;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, UNIX_EPOCH};
 
-use awning_core::{Error, RangeSpec};
+use awning_core::Error;
 use awning_engine::{Answer, Body, Chunk, Object, Read, Source};
 use awning_origin::Response;
 use awning_origin::xml::Writer;
 use bytes::Bytes;
 use futures::StreamExt;
 use http::header::{
-    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
+    ACCEPT_RANGES, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
@@ -20,10 +21,15 @@ pub(crate) const CACHE: HeaderName = HeaderName::from_static("x-awning-cache");
 
 pub(crate) type Reply = http::Response<ReplyBody>;
 
-pub struct ReplyBody(Body);
+pub(crate) struct ReplyBody {
+    pub(crate) body: Body,
+    pub(crate) on_drop: Option<crate::connection::Replied>,
+}
 
-impl ReplyBody {
-    pub(crate) const EMPTY: Self = Self(Body::EMPTY);
+/// Logs a failure that comes too late for an error reply.
+pub(crate) fn broken(error: Error) -> Error {
+    tracing::warn!(error = ?error.to_string(), "breaking a connection in mid-body");
+    error
 }
 
 impl http_body::Body for ReplyBody {
@@ -34,20 +40,16 @@ impl http_body::Body for ReplyBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, Error>>> {
-        let log = |error: Error| {
-            tracing::warn!(error = ?error.to_string(), "breaking a connection in mid-body");
-            error
-        };
-        self.0.poll_next_unpin(context).map_ok(Frame::data).map_err(log)
+        self.body.poll_next_unpin(context).map_ok(Frame::data).map_err(broken)
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self.0, Body::Ready(None))
+        matches!(self.body, Body::Ready(None))
     }
 }
 
 pub(crate) fn new(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
-    let mut reply = Reply::new(ReplyBody(body));
+    let mut reply = Reply::new(ReplyBody { body, on_drop: None });
     (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
     reply
 }
@@ -64,41 +66,57 @@ pub(crate) fn document(
     new(status, headers, Body::Ready(Some(document.into())))
 }
 
-/// Takes the request's headers, whose memory it uses again.
-pub(crate) fn read(read: Read, mut headers: HeaderMap) -> Reply {
-    let Object { data, source, answer, body } = match read {
+pub(crate) fn read(read: Read, wants_checksum: bool) -> Reply {
+    let object = match read {
         Read::Object(object) => object,
         Read::Origin(response) => return uncached(response),
     };
-    let (meta, wants_checksum) =
-        (data.meta(), headers.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED"));
-    headers.clear();
-    let is_sent = |name: &HeaderName| match answer {
+    let mut headers = HeaderMap::new();
+    object_headers(&object, wants_checksum, |name, value| {
+        let _ = HeaderValue::from_bytes(value).map(|value| headers.append(name, value));
+    });
+    new(status(&object), headers, object.body)
+}
+
+pub(crate) fn status(object: &Object) -> StatusCode {
+    match object.answer {
+        Answer::Whole => StatusCode::OK,
+        Answer::Partial(_) => StatusCode::PARTIAL_CONTENT,
+        Answer::NotModified => StatusCode::NOT_MODIFIED,
+    }
+}
+
+pub(crate) fn content_range(object: &Object) -> Option<String> {
+    let Answer::Partial(range) = &object.answer else { return None };
+    Some(format!("bytes {}-{}/{}", range.start, range.end - 1, object.data.meta().size))
+}
+
+pub(crate) fn object_headers(object: &Object, wants_checksum: bool, mut add: impl FnMut(&HeaderName, &[u8])) {
+    let meta = object.data.meta();
+    let is_sent = |name: &HeaderName| match object.answer {
         Answer::NotModified => name == CACHE_CONTROL || name == EXPIRES,
         // A checksum covers the whole object, and a client would hold a part against it.
-        _ => !name.as_str().starts_with("x-amz-checksum-") || (wants_checksum && answer == Answer::Whole),
-    };
-    let etag = Some((ETAG, meta.etag)).filter(|(_, etag)| !etag.is_empty());
-    for (name, value) in meta.headers().filter(|(name, _)| is_sent(name)).chain(etag) {
-        let _ = HeaderValue::from_bytes(value).map(|value| headers.append(name, value));
-    }
-    let date =
-        meta.modified.map(|seconds| httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(seconds)));
-    let _ = date
-        .and_then(|date| HeaderValue::try_from(date).ok())
-        .map(|date| headers.insert(LAST_MODIFIED, date));
-    headers.insert(CACHE, HeaderValue::from_static(source.name()));
-    let (status, length) = match &answer {
-        Answer::NotModified => return new(StatusCode::NOT_MODIFIED, headers, body),
-        Answer::Whole => (StatusCode::OK, meta.size),
-        Answer::Partial(range) => {
-            headers.extend(RangeSpec::content_range(range, meta.size));
-            (StatusCode::PARTIAL_CONTENT, range.end - range.start)
+        _ => {
+            !name.as_str().starts_with("x-amz-checksum-")
+                || (wants_checksum && object.answer == Answer::Whole)
         }
     };
-    headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-    headers.insert(CONTENT_LENGTH, length.into());
-    new(status, headers, body)
+    meta.headers().filter(|(name, _)| is_sent(name)).for_each(|(name, value)| add(&name, value));
+    if !meta.etag.is_empty() {
+        add(&ETAG, meta.etag);
+    }
+    if let Some(seconds) = meta.modified {
+        let mut date = [0; 29];
+        let _ =
+            write!(&mut date[..], "{}", httpdate::HttpDate::from(UNIX_EPOCH + Duration::from_secs(seconds)));
+        add(&LAST_MODIFIED, &date);
+    }
+    add(&CACHE, object.source.name().as_bytes());
+    content_range(object).inspect(|range| add(&CONTENT_RANGE, range.as_bytes()));
+    if let Some(length) = object.length() {
+        add(&ACCEPT_RANGES, b"bytes");
+        add(&CONTENT_LENGTH, itoa::Buffer::new().format(length).as_bytes());
+    }
 }
 
 /// An object read that went past the cache.

@@ -9,15 +9,14 @@ use std::time::UNIX_EPOCH;
 use hex_simd::{AsOut, AsciiCase};
 use hmac::{Hmac, KeyInit, Mac};
 use http::header::AUTHORIZATION;
-use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::access::{Access, Key};
+use crate::hit::Head;
 
 pub(crate) const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
-const DATE: HeaderName = HeaderName::from_static("x-amz-date");
 const EMPTY_SHA256: &[u8] = b"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 /// The same as S3's, and s3s's.
 const MAX_SKEW_SECONDS: u64 = 900;
@@ -34,7 +33,11 @@ pub(crate) struct Authorization<'a> {
 
 impl<'a> Authorization<'a> {
     pub(crate) fn of(headers: &'a HeaderMap) -> Option<Self> {
-        let rest = only(headers, AUTHORIZATION)?.strip_prefix("AWS4-HMAC-SHA256 ")?;
+        Self::parse(headers.get(AUTHORIZATION)?.to_str().ok()?)
+    }
+
+    fn parse(header: &'a str) -> Option<Self> {
+        let rest = header.strip_prefix("AWS4-HMAC-SHA256 ")?;
         let mut fields = rest.split(',').map(str::trim_ascii);
         let mut field = |name| fields.next()?.strip_prefix(name);
         let found = Self {
@@ -58,12 +61,6 @@ impl<'a> Authorization<'a> {
     }
 }
 
-/// The value of a header that comes exactly once.
-fn only(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
-    let mut values = headers.get_all(name).into_iter();
-    std::str::from_utf8(values.next().filter(|_| values.next().is_none())?.as_bytes()).ok()
-}
-
 fn hex(digest: &[u8]) -> [u8; 64] {
     let mut text = [0; 64];
     let _ = hex_simd::encode(digest, text.as_mut_slice().as_out(), AsciiCase::Lower);
@@ -81,31 +78,37 @@ fn sign(key: &SigningKey, lines: &[&[u8]]) -> [u8; 64] {
 
 /// Reads `20260102T030405Z`.
 fn seconds(date: &str) -> Option<i64> {
-    let format = time::macros::format_description!("[year][month][day]T[hour][minute][second]Z");
-    Some(time::PrimitiveDateTime::parse(date, format).ok()?.assume_utc().unix_timestamp())
+    let field =
+        |at: std::ops::Range<usize>| date.get(at).filter(|it| !it.starts_with('+'))?.parse::<u8>().ok();
+    let year = i32::from(field(0..2)?) * 100 + i32::from(field(2..4)?);
+    let day = time::Date::from_calendar_date(year, field(4..6)?.try_into().ok()?, field(6..8)?).ok()?;
+    let moment = day.with_hms(field(9..11)?, field(11..13)?, field(13..15)?).ok()?;
+    (date.get(8..9) == Some("T") && date.get(15..) == Some("Z")).then(|| moment.assume_utc().unix_timestamp())
 }
 
 /// An unsigned header of this kind could be added to a request on its way.
-pub(crate) fn unsigned_header<'a>(headers: &'a HeaderMap, signed: &str) -> Option<&'a HeaderName> {
-    let must_be_signed = |name: &&HeaderName| name.as_str().starts_with("x-amz-") && **name != CONTENT_SHA256;
-    headers.keys().filter(must_be_signed).find(|name| !signed.split(';').any(|other| other == name.as_str()))
+pub(crate) fn unsigned_header<'a>(names: impl Iterator<Item = &'a str>, signed: &str) -> Option<&'a str> {
+    let mut must_be_signed =
+        names.filter(|name| name.starts_with("x-amz-") && *name != "x-amz-content-sha256");
+    must_be_signed
+        .find(|name| !signed.as_bytes().split(|&byte| byte == b';').any(|other| other == name.as_bytes()))
 }
 
 /// The key that signed a request without a body, if all of it is in the usual form and valid.
-pub(crate) fn verify<'a>(access: &'a Access, request: &Parts) -> Option<&'a Key> {
+pub(crate) fn verify<'a>(access: &'a Access, request: &Head<'_>) -> Option<&'a Key> {
     thread_local! {
         static KEYS: RefCell<Vec<(String, SigningKey)>> = const { RefCell::new(Vec::new()) };
     }
-    let (headers, authorization) = (&request.headers, Authorization::of(&request.headers)?);
+    let authorization = Authorization::parse(request.only("authorization")?)?;
     let (access_key, scope) = authorization.access_key_and_scope();
     let (key, date, payload) =
-        (access.key(access_key)?, only(headers, DATE)?, only(headers, CONTENT_SHA256)?);
+        (access.key(access_key)?, request.only("x-amz-date")?, request.only("x-amz-content-sha256")?);
     let is_timely = seconds(date)?.abs_diff(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64) < MAX_SKEW_SECONDS;
     let has_no_body = payload.as_bytes() == EMPTY_SHA256 || payload == "UNSIGNED-PAYLOAD";
     if !is_timely
         || !has_no_body
         || !scope.starts_with(date.get(..8)?)
-        || unsigned_header(headers, authorization.signed_headers).is_some()
+        || unsigned_header(request.headers().map(|(name, _)| name), authorization.signed_headers).is_some()
     {
         return None;
     }
@@ -115,9 +118,9 @@ pub(crate) fn verify<'a>(access: &'a Access, request: &Parts) -> Option<&'a Key>
         parts.iter().for_each(|part| canonical.extend_from_slice(part.as_bytes()));
         canonical.push(b'\n');
     };
-    line(&[request.method.as_str(), "\n", request.uri.path(), "\n", request.uri.query().unwrap_or_default()]);
+    line(&[request.method, "\n", request.path, "\n", request.query]);
     for name in authorization.signed_headers.split(';') {
-        line(&[name, ":", only(headers, name)?]);
+        line(&[name, ":", request.only(name)?]);
     }
     line(&["\n", authorization.signed_headers]);
     canonical.extend_from_slice(payload.as_bytes());
@@ -163,7 +166,7 @@ impl ChunkSigner {
         let authorization = Authorization::of(headers)?;
         Some(Self {
             key: authorization.signing_key(&key.secret_key)?,
-            date: only(headers, DATE)?.to_owned(),
+            date: headers.get("x-amz-date")?.to_str().ok()?.to_owned(),
             scope: authorization.access_key_and_scope().1.to_owned(),
             previous: authorization.signature.as_bytes().try_into().ok()?,
         })

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use awning_core::policy::{Draws, Fault, PlanInput, Report, SampleId, Sampler};
 use parking_lot::{Mutex, RwLock};
 
-use crate::Plan;
+use crate::{Places, Plan};
 
 const PLANS_KEPT: usize = 3;
 /// Stands for a rank's minibatch until one is reported.
@@ -33,6 +33,7 @@ pub struct PlanRequest<'a> {
     pub fit: u32,
     pub resident: &'a [u8],
     pub shared: &'a [u32],
+    pub places: Option<&'a Places<'a>>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -182,7 +183,7 @@ impl Job {
         source: &dyn SamplerSource,
     ) -> Result<Arc<Plan>, PlanError> {
         let mut facts = self.facts.lock();
-        let &PlanRequest { epoch, world, fit, resident, shared } = request;
+        let &PlanRequest { epoch, world, fit, resident, shared, places } = request;
         if let Some(plan) = self.frozen(epoch)? {
             return Ok(plan);
         }
@@ -205,7 +206,9 @@ impl Job {
                 .map_err(|why| Fault::answer(format!("its plan {why}")))
         });
         let name = if facts.failed { "uniform".to_owned() } else { source.name() };
-        Ok(self.freeze(&mut facts, plan.unwrap_or_else(|| Plan::uniform(epoch, name, self.size, self.seed))))
+        let mut plan = plan.unwrap_or_else(|| Plan::uniform(epoch, name, self.size, self.seed));
+        places.inspect(|places| places.arrange(&mut plan.draws, self.size));
+        Ok(self.freeze(&mut facts, plan))
     }
 
     /// Takes a trainer's own plan for an epoch. Installing the same one again changes nothing.
@@ -281,7 +284,10 @@ mod tests {
     }
 
     fn plan(job: &Job, epoch: u32, source: &Source) -> Result<Arc<Plan>, PlanError> {
-        job.plan(&PlanRequest { epoch, world: 1, fit: 1, resident: &[0; 4], shared: &[] }, source)
+        job.plan(
+            &PlanRequest { epoch, world: 1, fit: 1, resident: &[0; 4], shared: &[], places: None },
+            source,
+        )
     }
 
     #[test]

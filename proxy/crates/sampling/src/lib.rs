@@ -6,11 +6,13 @@
 mod index;
 mod job;
 mod keys;
+mod places;
 mod plan;
 mod schedule;
 
 pub use index::SampleIndex;
 pub use job::{Job, PlanError, PlanRequest, SamplerSource};
 pub use keys::Keys;
+pub use places::Places;
 pub use plan::{Deal, Plan, Share};
 pub use schedule::Schedule;

@@ -39,16 +39,25 @@ pub fn chart(
             .max_light_lines(0)
             .draw()?;
         let series = outcomes.chunk_by(|one, next| one.policy == next.policy && one.capacity < next.capacity);
-        for (outcomes, colour) in series.zip(COLOURS.into_iter().cycle()) {
+        for (number, (outcomes, colour)) in (0..).zip(series.zip(COLOURS.into_iter().cycle())) {
             let style = if outcomes[0].policy == BELADY { BLACK } else { colour }.filled().stroke_width(2);
+            // Each policy's points are smaller than the last one's, so equal curves stay visible.
             chart
-                .draw_series(LineSeries::new(outcomes.iter().map(point), style).point_size(3))?
+                .draw_series(
+                    LineSeries::new(outcomes.iter().map(point), style)
+                        .point_size(8u32.saturating_sub(number).max(2)),
+                )?
                 .label(&outcomes[0].policy)
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();
+        let starts_low = outcomes.iter().all(|it| point(it).0 > widest / 4.0 || it.hit_ratio < 0.45);
         legend
-            .position(SeriesLabelPosition::LowerRight)
+            .position(if starts_low {
+                SeriesLabelPosition::UpperLeft
+            } else {
+                SeriesLabelPosition::LowerRight
+            })
             .background_style(WHITE.mix(0.8))
             .label_font(("sans-serif", 16))
             .draw()?;

@@ -1,6 +1,6 @@
 //! A compiled policy. Each way in which a file can fail to be one has an error that says what to do.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use awning_core::policy::Fault;
@@ -47,8 +47,22 @@ pub struct Module {
 }
 
 impl Module {
-    /// Blocks, for seconds if the component is large.
+    /// Blocks, for seconds if the component is large, unless the same one is already in use.
     pub fn compile(bytes: &[u8]) -> Result<Arc<Self>, LoadError> {
+        static IN_USE: Mutex<Vec<Weak<Module>>> = Mutex::new(Vec::new());
+        let in_use = || IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let sha256 = hex_simd::encode_to_string(Sha256::digest(bytes), hex_simd::AsciiCase::Lower);
+        if let Some(module) = in_use().iter().filter_map(Weak::upgrade).find(|module| module.sha256 == sha256)
+        {
+            return Ok(module);
+        }
+        let (module, mut in_use) = (Self::compile_anew(bytes, sha256)?, in_use());
+        in_use.retain(|module| module.strong_count() > 0);
+        in_use.push(Arc::downgrade(&module));
+        Ok(module)
+    }
+
+    fn compile_anew(bytes: &[u8], sha256: String) -> Result<Arc<Self>, LoadError> {
         match bytes {
             [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
             [0, b'a', b's', b'm', ..] => {}
@@ -93,7 +107,6 @@ impl Module {
             )));
         }
         let parameters = parameters.into_iter().map(Parameter::declared).collect::<Result<_, _>>()?;
-        let sha256 = hex_simd::encode_to_string(Sha256::digest(bytes), hex_simd::AsciiCase::Lower);
         Ok(Arc::new(Self {
             name,
             summary: sandbox::printable(&summary),

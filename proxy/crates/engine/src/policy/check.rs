@@ -140,7 +140,10 @@ fn train(policy: &Policy, samples: u32, fit: u32) -> Result<SamplingCost, Fault>
         let resident: Vec<u8> =
             (0..samples).map(|_| u8::from(epoch > 0 && rng.u32(..samples) < fit)).collect();
         let began = Instant::now();
-        let plan = job.plan(&PlanRequest { epoch, world: 1, fit, resident: &resident, shared: &[] }, &trial);
+        let plan = job.plan(
+            &PlanRequest { epoch, world: 1, fit, resident: &resident, shared: &[], places: None },
+            &trial,
+        );
         planning += began.elapsed().as_nanos() as u64;
         let ids =
             plan.map_err(|error| Fault::answer(error.to_string()))?.share(Deal { start: 0, world: 1 }, 0).ids;

@@ -54,6 +54,17 @@ pub struct Object {
     pub body: Body,
 }
 
+impl Object {
+    /// The length of the body that a GET has. `None` for a 304.
+    pub fn length(&self) -> Option<u64> {
+        match &self.answer {
+            Answer::Whole => Some(self.data.meta().size),
+            Answer::Partial(range) => Some(range.end - range.start),
+            Answer::NotModified => None,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub enum Answer {
     Whole,
@@ -135,13 +146,17 @@ impl Engine {
         };
         let want = self.want(need);
         let ticket = self.begin_read(name, want, || self.note_read(name.hash()));
-        let read = self.finish_read(name, Op::GetObject, headers, want, ticket).await?;
-        match &read {
-            Read::Object(Object { answer: Answer::NotModified, .. }) => {}
-            Read::Object(Object { source, answer: Answer::Partial(range), .. }) => {
-                self.meters.count_read(*source, range.end - range.start);
+        let read = match ticket {
+            // The usual hit, which needs none of the steps that can wait.
+            Ticket::Hit(data) if headers.is_empty() && data.is_whole() => {
+                Read::Object(self.serve_whole(name, Filled::new(data, Source::Hit), Answer::Whole))
             }
-            Read::Object(object) => self.meters.count_read(object.source, object.data.meta().size),
+            ticket => Box::pin(self.finish_read(name, Op::GetObject, headers, want, ticket)).await?,
+        };
+        match &read {
+            Read::Object(object) => {
+                object.length().into_iter().for_each(|length| self.meters.count_read(object.source, length))
+            }
             Read::Origin(response) => self.count_uncached(response),
         }
         Ok(read)

@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
 use awning_core::{ObjectName, Result};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use super::Want;
-use crate::{Data, Engine};
+use crate::{Data, Engine, Time};
 
 /// A page costs the origin about as much as this many conditional reads.
 const WORTHWHILE: usize = 10;
@@ -23,21 +23,16 @@ const MAX_BUCKETS: usize = 1000;
 const MAX_PAGE_ENDS: usize = 50_000;
 
 struct Bucket {
-    /// How many more stale reads go without a listing.
-    pause: u32,
+    /// How many more stale reads go without a listing, and when that was decided.
+    pause: (u32, Option<Time>),
     page_ends: BTreeSet<String>,
+    /// One listing at a time, since each may make the ones behind it needless.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
+#[derive(Default)]
 pub(super) struct Revalidation {
     buckets: Mutex<HashMap<String, Bucket>>,
-    /// Few at a time, since each may make the ones behind it needless.
-    listing: Semaphore,
-}
-
-impl Default for Revalidation {
-    fn default() -> Self {
-        Self { buckets: Mutex::default(), listing: Semaphore::new(2) }
-    }
 }
 
 impl Revalidation {
@@ -46,15 +41,16 @@ impl Revalidation {
         if buckets.len() > MAX_BUCKETS {
             buckets.clear();
         }
-        change(
-            buckets
-                .entry(bucket.to_owned())
-                .or_insert(Bucket { pause: AT_FIRST, page_ends: BTreeSet::new() }),
-        )
+        let new = || Bucket { pause: (AT_FIRST, None), page_ends: BTreeSet::new(), turn: Arc::default() };
+        change(buckets.entry(bucket.to_owned()).or_insert_with(new))
     }
 
-    fn is_paused(&self, bucket: &str) -> bool {
-        self.with(bucket, |Bucket { pause, .. }| std::mem::replace(pause, pause.saturating_sub(1)) > 0)
+    /// A pause lasts a TTL at most, so the end of one round of revalidation does not slow the next.
+    fn is_paused(&self, bucket: &str, want: Want) -> bool {
+        self.with(bucket, |Bucket { pause: (left, since), .. }| {
+            std::mem::replace(left, left.saturating_sub(1)) > 0
+                && since.is_none_or(|since| since >= want.since)
+        })
     }
 }
 
@@ -62,17 +58,17 @@ impl Engine {
     /// Says whether a listing renewed the object. If not, the caller asks for the object itself.
     pub(super) async fn revalidate_by_listing(&self, name: &ObjectName, stale: &Data, want: Want) -> bool {
         let (state, bucket) = (&self.reads.revalidation, name.bucket());
-        if self.clock.ttl == 0 || want.since > self.clock.fresh_since() || state.is_paused(bucket) {
+        if self.clock.ttl == 0 || want.since > self.clock.fresh_since() || state.is_paused(bucket, want) {
             return false;
         }
-        let _turn = state.listing.acquire().await;
-        if stale.checked() < want.since && !state.is_paused(bucket) {
+        let _turn = state.with(bucket, |bucket| bucket.turn.clone()).lock_owned().await;
+        if stale.checked() < want.since && !state.is_paused(bucket, want) {
             let pause = match self.list_around(name).await {
                 Ok(renewed) if renewed >= WORTHWHILE => 0,
                 Ok(_) => AFTER_WASTE,
                 Err(_) => AFTER_FAILURE,
             };
-            state.with(bucket, |bucket| bucket.pause = pause);
+            state.with(bucket, |bucket| bucket.pause = (pause, Some(self.clock.now())));
         }
         stale.checked() >= want.since
     }

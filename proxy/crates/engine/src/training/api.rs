@@ -83,10 +83,19 @@ pub struct PlanRequest {
     pub(super) world: Option<u32>,
     #[serde(default)]
     pub(super) start: u32,
+    pub(super) places: Option<Vec<Place>>,
     pub(super) ids: Option<Vec<SampleId>>,
     pub(super) weights: Option<Vec<f32>>,
     #[serde(default)]
     pub return_keys: bool,
+}
+
+/// Where a rank runs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Place {
+    pub(super) machine: Option<String>,
+    pub(super) node: Option<u32>,
 }
 
 #[derive(Serialize)]

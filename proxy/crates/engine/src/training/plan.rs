@@ -8,8 +8,9 @@ use std::time::Duration;
 use awning_cache::Resident;
 use awning_core::policy::{Draws, SampleId};
 use awning_core::{Error, Result};
-use awning_sampling::{Deal, Plan, PlanError, Schedule};
+use awning_sampling::{Deal, Places, Plan, PlanError, Schedule};
 
+use super::api::Place;
 use super::job::{Job, Sampling};
 use super::{Caller, KeyList, PlanReply, PlanRequest};
 use crate::{Engine, blocking, nanos};
@@ -32,7 +33,7 @@ fn refusal(error: PlanError) -> Error {
 impl Engine {
     pub async fn plan(self: &Arc<Self>, caller: &Caller<'_>, request: PlanRequest) -> Result<PlanReply> {
         let job = self.job(caller, &request.job, request.fingerprint.as_deref())?;
-        let PlanRequest { epoch, rank, start, ids, weights, return_keys, .. } = request;
+        let PlanRequest { epoch, rank, start, places, ids, weights, return_keys, .. } = request;
         let deal = Deal { start, world: request.world.unwrap_or(1) };
         if rank >= deal.world || deal.world > MAX_WORLD {
             return Err(Error::invalid(format!("world must be from 1 to {MAX_WORLD}, and rank below it")));
@@ -46,6 +47,12 @@ impl Engine {
         if ids.is_none() && weights.is_some() {
             return Err(Error::invalid("weights need the ids that they belong to"));
         }
+        if places.as_ref().is_some_and(|places| places.len() != deal.world as usize) {
+            return Err(Error::invalid(format!(
+                "places needs one entry for each of the {} ranks",
+                deal.world
+            )));
+        }
         let is_new = ids.is_none() && job.facts.frozen(epoch).map_err(refusal)?.is_none();
         let residents = match job.sampling {
             Sampling::Follow | Sampling::Pinned(_) if is_new => {
@@ -57,11 +64,9 @@ impl Engine {
         blocking(move || {
             let plan = match ids {
                 Some(ids) => job.facts.install(epoch, Draws { ids, weights: weights.unwrap_or_default() }),
-                None => job
-                    .facts
-                    .frozen(epoch)
-                    .transpose()
-                    .unwrap_or_else(|| this.make_plan(&job, epoch, deal, residents)),
+                None => job.facts.frozen(epoch).transpose().unwrap_or_else(|| {
+                    this.make_plan(&job, epoch, deal, residents, &places.unwrap_or_default())
+                }),
             };
             let plan = plan.map_err(refusal)?;
             this.follow(&job, &plan, deal);
@@ -88,6 +93,7 @@ impl Engine {
         epoch: u32,
         deal: Deal,
         residents: Vec<Vec<Resident>>,
+        places: &[Place],
     ) -> Result<Arc<Plan>, PlanError> {
         let (mut resident, mut bytes, mut count) = (vec![0; job.dataset.len()], 0, 0);
         for entry in residents.into_iter().flatten() {
@@ -104,12 +110,18 @@ impl Engine {
         let datasets: HashSet<_> =
             rivals.iter().map(|it| &it.dataset.fingerprint).chain([&job.dataset.fingerprint]).collect();
         let fit = (self.memory.capacity / datasets.len() as u64 / job.sample_cost.load(Relaxed)).max(count);
+        let ranks = local_nodes(places);
+        let home = |id| self.memory.home(job.dataset.index.hash(id)).node.id;
+        let spans_nodes =
+            ranks.iter().flatten().collect::<HashSet<_>>().len() > 1 && self.memory.homes.len() > 1;
+        let places = Places { ranks: &ranks, home: &home };
         let request = awning_sampling::PlanRequest {
             epoch,
             world: deal.world,
             fit: fit.try_into().unwrap_or(u32::MAX),
             resident: &resident,
             shared: &shared_uses(job, &rivals),
+            places: spans_nodes.then_some(&places),
         };
         job.facts.plan(&request, &self.source_of(job))
     }
@@ -148,6 +160,13 @@ impl Engine {
             self.record_all_hints();
         }
     }
+}
+
+/// The node of each rank that is on this machine. Ranks that all share one machine are taken to be on
+/// this one, since a container has a host name of its own.
+fn local_nodes(places: &[Place]) -> Vec<Option<u32>> {
+    let here = places.iter().any(|place| place.machine != places[0].machine).then(awning_numa::host_name);
+    places.iter().map(|place| place.node.filter(|_| here.is_none() || place.machine == here)).collect()
 }
 
 /// For each sample, one more than the draws until a rival reads it, or 0. Empty if that is 0 for all.

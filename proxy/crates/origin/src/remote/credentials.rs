@@ -8,9 +8,13 @@ use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, Full, Limited};
 use parking_lot::Mutex;
-use reqsign_aws_v4::{Credential, DefaultCredentialProvider, RequestSigner, SharedConfig};
+use reqsign_aws_v4::{
+    Credential, DefaultCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
+};
 use reqsign_core::time::Timestamp;
-use reqsign_core::{CommandOutput, Context, OsEnv, ProvideCredential, SignRequest, SigningCredential};
+use reqsign_core::{
+    CommandOutput, Context, OsEnv, ProvideCredential, ProvideCredentialChain, SignRequest, SigningCredential,
+};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout};
@@ -35,7 +39,7 @@ struct Loaded {
 
 struct Shared {
     context: Context,
-    chain: DefaultCredentialProvider,
+    chain: ProvideCredentialChain<Credential>,
     loaded: Mutex<Loaded>,
     refreshing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -66,7 +70,7 @@ impl Shared {
 
 impl Credentials {
     /// Also gives the region that the environment or the profile names.
-    pub(super) async fn load(client: HttpClient) -> (Self, String) {
+    pub(super) async fn load(client: HttpClient, keys: Option<&(String, String)>) -> (Self, String) {
         let context = Context::new().with_env(OsEnv).with_crypto(System).with_file_read(System);
         let context = context.with_command_execute(System).with_http_send(Http(client));
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -74,8 +78,13 @@ impl Credentials {
             SharedConfig::new().load(&context).await.ok().and_then(|it| it.region().map(str::to_owned));
         let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION")).or(profile);
         let loaded = Mutex::new(Loaded { credential: None, at: Instant::now(), refused: false });
-        let shared =
-            Shared { context, chain: DefaultCredentialProvider::new(), loaded, refreshing: Arc::default() };
+        let chain = match keys {
+            Some((access_key, secret)) => {
+                ProvideCredentialChain::new().push(StaticCredentialProvider::new(access_key, secret))
+            }
+            None => ProvideCredentialChain::new().push(DefaultCredentialProvider::new()),
+        };
+        let shared = Shared { context, chain, loaded, refreshing: Arc::default() };
         shared.refresh().await;
         let credentials = Self(Arc::new(shared));
         if !credentials.exist() {
@@ -113,7 +122,9 @@ impl Credentials {
                 drop(turn);
             });
         }
-        let credential = shared.loaded.lock().credential.clone();
+        // The signer refuses credentials in their last seconds, but only the origin can judge them.
+        let credential =
+            shared.loaded.lock().credential.clone().map(|it| Credential { expires_in: None, ..it });
         let signer = RequestSigner::new("s3", region);
         let signed = signer.sign_request(&shared.context, request, credential.as_ref(), None).await;
         signed.map_err(|error| Error::unavailable(format!("Cannot sign the request to the origin: {error}")))

@@ -55,7 +55,7 @@ impl Remote {
     pub(crate) async fn open(config: &Config, meters: Arc<Meters>) -> Result<Self, OpenError> {
         let endpoint = endpoint(&config.location)?;
         let client = http_client(config.ca_file.as_deref(), config.timeout)?;
-        let (credentials, default_region) = Credentials::load(client.clone()).await;
+        let (credentials, default_region) = Credentials::load(client.clone(), config.keys.as_ref()).await;
         let (regions, hedger) = Default::default();
         Ok(Self {
             endpoint,
@@ -71,6 +71,10 @@ impl Remote {
 
     pub(crate) fn has_credentials(&self) -> bool {
         self.credentials.exist()
+    }
+
+    pub(crate) async fn sign(&self, request: &mut http::request::Parts) -> Result<()> {
+        self.credentials.sign(request, &self.default_region).await
     }
 
     pub(crate) async fn send(&self, mut request: Request) -> Result<Response> {

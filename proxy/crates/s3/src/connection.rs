@@ -1,0 +1,236 @@
+//! One connection to the data port.
+//!
+//! This loop reads each request's head. The hit path answers plain reads. Any other request is handed to
+//! hyper, which sees only that request's bytes and is dropped once it has flushed the reply. If a request's
+//! end cannot be told from its head, as with chunked bodies and HTTP/2, hyper keeps the connection.
+
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::Service;
+use crate::hit::{Head, PlainRead};
+
+/// A connection without a request for this long, or up to twice this, is closed.
+const IDLE: Duration = Duration::from_secs(600);
+const READ: usize = 4 << 10;
+/// A longer head is left to hyper.
+const LONGEST_HEAD: usize = 16 << 10;
+/// hyper asks a body for more only while less than this is unsent. It also caps a request's head.
+const HYPER_BUFFER: usize = 128 << 10;
+
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// The socket, if bytes go to it as they are.
+    fn socket(&self) -> Option<&TcpStream>;
+}
+
+enum Next {
+    Hit(PlainRead, usize),
+    /// A request of this many bytes.
+    Once(u64),
+    Rest,
+}
+
+impl Service {
+    /// Once `stop` changes, the request in flight is the last.
+    pub async fn serve(&'static self, transport: impl Transport, stop: watch::Receiver<()>) {
+        let wire = Wire { transport, buffer: BytesMut::new(), allowance: 0, exchange: Arc::default() };
+        if let Err(error) = self.converse(wire, stop).await {
+            tracing::debug!(%error, "a connection ended");
+        }
+    }
+
+    async fn converse(
+        &'static self,
+        mut wire: Wire<impl Transport>,
+        mut stop: watch::Receiver<()>,
+    ) -> io::Result<()> {
+        let (mut idle, mut stopped) = (pin!(sleep(IDLE)), pin!(stop.changed()));
+        let (mut reply_head, mut was_used) = (Vec::new(), false);
+        loop {
+            let next = Head::parse(&mut wire.buffer, |head| match head {
+                Some(head)
+                    if head.body_length == 0
+                        && let Some(read) = self.recognise(head) =>
+                {
+                    Next::Hit(read, head.length)
+                }
+                Some(head) => Next::Once(head.body_length.saturating_add(head.length as u64)),
+                None => Next::Rest,
+            });
+            match next.or((wire.buffer.len() > LONGEST_HEAD).then_some(Next::Rest)) {
+                Some(Next::Hit(read, length)) => {
+                    wire.buffer.advance(length);
+                    self.answer(read, &mut reply_head, &mut wire.transport).await?;
+                }
+                Some(Next::Once(length)) => {
+                    if !Box::pin(self.hand_over_once(&mut wire, length)).await? {
+                        return Ok(());
+                    }
+                }
+                Some(Next::Rest) => return Box::pin(self.hand_over(wire, stopped)).await,
+                None => {
+                    wire.buffer.reserve(READ);
+                    tokio::select! {
+                        biased;
+                        _ = &mut stopped => break,
+                        read = wire.transport.read_buf(&mut wire.buffer) => if read? == 0 { break },
+                        () = &mut idle => match std::mem::take(&mut was_used) {
+                            true => idle.as_mut().reset(Instant::now() + IDLE),
+                            false => break,
+                        },
+                    }
+                    continue;
+                }
+            }
+            was_used = true;
+        }
+        wire.transport.shutdown().await
+    }
+
+    /// Says whether the connection can go on.
+    async fn hand_over_once(&self, wire: &mut Wire<impl Transport>, length: u64) -> io::Result<bool> {
+        (wire.allowance, wire.exchange) = (length, Arc::default());
+        let exchange = wire.exchange.clone();
+        let service = service_fn(|request| async {
+            let mut reply = self.handle(request).await;
+            reply.body_mut().on_drop = Some(Replied(exchange.clone()));
+            Ok::<_, Infallible>(reply)
+        });
+        let mut hyper = http1::Builder::new()
+            .max_buf_size(HYPER_BUFFER)
+            .serve_connection(TokioIo::new(&mut *wire), service);
+        let is_open = std::future::poll_fn(|context| match Pin::new(&mut hyper).poll(context) {
+            Poll::Ready(ended) => Poll::Ready(ended.map(|()| false).map_err(io::Error::other)),
+            Poll::Pending if exchange.flushed.load(Relaxed) => Poll::Ready(Ok(true)),
+            Poll::Pending => Poll::Pending,
+        });
+        let is_open = is_open.await?;
+        drop(hyper);
+        Ok(is_open && wire.allowance == 0)
+    }
+
+    async fn hand_over(
+        &'static self,
+        mut wire: Wire<impl Transport>,
+        stopped: impl Future,
+    ) -> io::Result<()> {
+        wire.allowance = u64::MAX;
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(HYPER_BUFFER);
+        builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
+        let service =
+            service_fn(move |request| async move { Ok::<_, Infallible>(self.handle(request).await) });
+        let mut hyper = pin!(builder.serve_connection(TokioIo::new(wire), service));
+        tokio::select! {
+            ended = &mut hyper => return ended.map_err(io::Error::other),
+            _ = stopped => hyper.as_mut().graceful_shutdown(),
+        }
+        hyper.await.map_err(io::Error::other)
+    }
+}
+
+#[derive(Default)]
+struct Exchange {
+    /// hyper has taken the whole reply.
+    replied: AtomicBool,
+    /// And has written it.
+    flushed: AtomicBool,
+}
+
+/// Rides in a reply's body, which hyper drops when it has taken the last of it.
+pub(crate) struct Replied(Arc<Exchange>);
+
+impl Drop for Replied {
+    fn drop(&mut self) {
+        self.0.replied.store(true, Relaxed);
+    }
+}
+
+/// The transport, with the bytes that were read from it but not yet used.
+struct Wire<T> {
+    transport: T,
+    buffer: BytesMut,
+    /// How many more bytes hyper may see.
+    allowance: u64,
+    exchange: Arc<Exchange>,
+}
+
+impl<T: Transport> AsyncRead for Wire<T> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { transport, buffer, allowance, .. } = self.get_mut();
+        if buffer.is_empty() && *allowance >= out.remaining() as u64 {
+            let before = out.filled().len();
+            ready!(Pin::new(transport).poll_read(context, out))?;
+            *allowance -= (out.filled().len() - before) as u64;
+            return Poll::Ready(Ok(()));
+        }
+        if buffer.is_empty() {
+            // Even past the request's end, since that is how hyper learns that the client has gone.
+            buffer.reserve((*allowance as usize).max(READ));
+            if ready!(pin!(transport.read_buf(buffer)).poll(context))? == 0 {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let count = (*allowance).min(buffer.len().min(out.remaining()) as u64);
+        if count == 0 {
+            // These are the next request's. Writing the reply wakes the task.
+            return Poll::Pending;
+        }
+        out.put_slice(&buffer.split_to(count as usize));
+        *allowance -= count;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: Transport> AsyncWrite for Wire<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.transport).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.transport).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// hyper flushes only once its own buffer is empty.
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.transport).poll_flush(context))?;
+        self.exchange.flushed.store(self.exchange.replied.load(Relaxed), Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.transport).poll_shutdown(context)
+    }
+}
