@@ -48,12 +48,11 @@ impl Region {
     /// # Safety
     /// They must be whole pages of this region, to which no reference exists.
     pub unsafe fn replace_pages(&self, start: NonNull<u8>, len: usize) -> io::Result<()> {
-        // SAFETY: the caller's promise; the mapping and its binding to a node stay.
-        if len == 0 {
-            Ok(())
-        } else {
-            Ok(unsafe { madvise(start.as_ptr().cast(), len, Advice::LinuxDontNeed) }?)
+        if len > 0 {
+            // SAFETY: the caller's promise; the mapping and its binding to a node stay.
+            unsafe { madvise(start.as_ptr().cast(), len, Advice::LinuxDontNeed) }?;
         }
+        Ok(())
     }
 
     /// Valid for reads and writes until the region is dropped.
