@@ -1,9 +1,15 @@
 """A proxy that a module's tests share, which the package finds through the environment."""
 
+import gc
+import os
+
 import pytest
 from samples import lay_out, numbered
 
 from harness import Proxy
+
+# Or a forked worker may collect an earlier test's proxy, and delete its log a second time.
+os.register_at_fork(before=gc.collect)
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import pytest
 from samples import body_of, lay_out, numbered, shard, unique, write
 
 import awning
+from awning._place import place
 from harness import Cut, Drop, FaultyOrigin, Keys, Refuse, Response, Stall, clean_env
 
 KEYS = numbered(1001)
@@ -238,10 +240,34 @@ def test_requests_are_signed_over_tls(serve, origin, url, authority, tmp_path, m
     assert keys.secret not in repr(client)
 
 
+def test_a_unix_socket_serves_signed_requests_through_a_restart(serve, origin, url):
+    keys = Keys("trainer", "trainer-secret-key")
+    with tempfile.TemporaryDirectory() as folder:  # pytest's paths are too long for a socket.
+        proxy = serve(origin, keys=keys, unix_socket=f"{folder}/s")
+        client = awning.Client(
+            f"unix://{folder}/s", access_key=keys.access, secret_key=keys.secret, timeout=10
+        )
+        job = client.job("local", url)
+        assert_reads(job, 0)
+        proxy.restart()
+        assert_reads(pickle.loads(pickle.dumps(job)), 0)
+        with pytest.raises(awning.UnavailableError, match=f"unix://{folder}/absent"):
+            awning.Client(f"unix://{folder}/absent", timeout=0.1).read("data", ["a"])
+
+
+@pytest.mark.parametrize(("cpus", "node"), [({0, 9}, 0), ({4}, 12), ({3, 4}, None)])
+def test_a_process_has_a_node_if_all_its_cpus_lie_there(tmp_path, monkeypatch, cpus, node):
+    lists = {"node0/cpulist": b"0-3,9\n", "node1/cpulist": b"\n", "node12/cpulist": b"4-8\n"}
+    monkeypatch.setattr("awning._place._NODES", tmp_path / write(tmp_path, "nodes", lists))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cpus)
+    assert place() == {"machine": socket.gethostname(), "node": node}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"endpoint": "ftp://127.0.0.1"}, "must look like"),
+        ({"endpoint": "unix://relative"}, "unix:///path"),
         ({"endpoint": "http://127.0.0.1:port"}, "must look like"),
         ({"endpoint": "http://127.0.0.1:1/bucket"}, "must look like"),
         ({"endpoint": "https://127.0.0.1:1", "ca_bundle": "absent.pem"}, "absent.pem"),

@@ -7,6 +7,9 @@ import torch
 import trainer
 from trainer import in_plan_order
 
+from awning._place import place
+from harness import FaultyOrigin
+
 
 def recorded(folder, world, epoch):
     """Each rank's batches in `epoch`."""
@@ -19,9 +22,18 @@ def test_a_killed_run_resumes_with_exactly_the_samples_it_had_left(small_proxy, 
     def plan(epoch):
         return small_proxy.post("/plan", {"job": job, "epoch": epoch}).ok().json()["ids"]
 
-    killed = scripts.run(small_proxy, trainer.__file__, url, tmp_path, 3, "1:3", ranks=2)
+    def record(exchange):
+        asked.append(json.loads(exchange.body))
+        exchange.send(exchange.fetch())
+
+    asked = []
+    with FaultyOrigin(small_proxy) as relay:
+        relay.inject(record, when=lambda request: request.target == "/plan")
+        killed = scripts.run(relay, trainer.__file__, url, tmp_path, 3, "1:3", ranks=2)
     assert "SIGKILL" in killed.stdout, killed.stdout
     assert killed.stdout.count("epoch 0: carousel draws") == 1
+    assert asked[0]["world"] == 2
+    assert asked[0].get("places") == (None if place()["node"] is None else [place()] * 2)
     job = torch.load(tmp_path / "checkpoint.pt")["job"]
     assert len(small_proxy.status()["jobs"]) == 2  # One index and one job serve both ranks.
     assert small_proxy.metric("awning_importance_samples_total") >= 1001

@@ -20,7 +20,8 @@ class Client:
     Threads may share a client, and it survives fork and pickle.
 
     Args:
-        endpoint: The proxy's data port. By default `AWNING_ENDPOINT`, or `http://127.0.0.1:8640`.
+        endpoint: The proxy's data port, or its socket as `unix:///path`. By default
+            `AWNING_ENDPOINT`, or `http://127.0.0.1:8640`.
         access_key: With `secret_key`, signs requests. By default `AWNING_ACCESS_KEY` and
             `AWNING_SECRET_KEY`, or `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or none.
         ca_bundle: A PEM file of authorities to trust. By default `AWS_CA_BUNDLE`, or the system's.

@@ -99,12 +99,25 @@ class Job:
     def __repr__(self) -> str:
         return f"<awning.Job {self.name!r} of {len(self)} samples>"
 
-    def plan(self, epoch: int, *, rank: int = 0, world: int = 1, start: int = 0) -> Plan:
+    def plan(
+        self,
+        epoch: int,
+        *,
+        rank: int = 0,
+        world: int = 1,
+        start: int = 0,
+        places: Sequence[Mapping[str, Any]] | None = None,
+    ) -> Plan:
         """Rank `rank`'s share of `epoch`, leaving out the epoch's first `start` draws.
 
         The first request makes the epoch's plan. The proxy prefetches along it as it is read.
+        With `places`, each rank's `{"machine": name, "node": NUMA node or None}`, it is ordered so
+        that ranks get the samples that are cached near them.
         """
-        return self._plan({"epoch": epoch, "rank": rank, "world": world, "start": start})
+        fields: dict[str, Any] = {"epoch": epoch, "rank": rank, "world": world, "start": start}
+        if places is not None:
+            fields["places"] = [dict(place) for place in places]
+        return self._plan(fields)
 
     def install_plan(
         self,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ._errors import AwningError
+from ._place import place
 
 T = TypeVar("T")
 
@@ -53,9 +54,17 @@ class Ranks:
         """Whether there are other ranks, and a process group to reach them."""
         return self.world > 1 and _process_group() is not None
 
-    def barrier(self) -> None:
-        if self.connected:
-            _process_group().barrier()
+    def meet(self) -> list[dict[str, Any]] | None:
+        """Wait for all ranks. Returns where each runs, if any is confined to a NUMA node."""
+        if not self.connected:
+            return None
+        dist = _process_group()
+        everyone: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(everyone, (self.rank, place()))
+        places = dict(everyone)
+        if len(places) < self.world or all(it["node"] is None for it in places.values()):
+            return None
+        return [places[rank] for rank in range(self.world)]
 
     def lead(self, decide: Callable[[], T]) -> T:
         """Call `decide` in the group's first process, and give all its result or its error."""

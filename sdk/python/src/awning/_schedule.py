@@ -64,6 +64,7 @@ class Schedule:
         self._reporter: Reporter | None = None
         self._job: Job | None = None
         self._restores = 0
+        self._places: list[dict[str, Any]] | None = None
         self._seen = torch.zeros(len(index), dtype=torch.bool)
         self._begun = False  # A pass has used `position`, so the next one takes the next epoch.
         self._ended = False
@@ -102,7 +103,7 @@ class Schedule:
             ranks = self.ranks
             if self._reporter:
                 self._reporter.flush()
-            ranks.barrier()  # Every rank's reports are in before the plan is made.
+            self._places = ranks.meet()  # Every rank's reports are in before the plan is made.
             self._join(ranks)
             draws = self.position.draws or self._whole_plan()
             self.position = Position(self.position.epoch, self.position.consumed, draws)
@@ -135,7 +136,7 @@ class Schedule:
         if self._job and self._restores != self._job._restores and self.position.draws:
             self._restores = self._job._restores
             try:
-                self._place_plan(self._job)
+                self._request_share(self._job)
             except AwningError as error:
                 if error.code not in ("PlanConflict", "PlanDropped"):
                     raise
@@ -197,7 +198,7 @@ class Schedule:
                 job = self._handle(name, run)
                 job._register()
             try:
-                self._place_plan(job)
+                self._request_share(job)
             except AwningError as error:
                 if error.code not in ("PlanConflict", "PlanDropped"):
                     raise
@@ -212,16 +213,16 @@ class Schedule:
         identity = json.dumps([run, self._settings, index.fingerprint], sort_keys=True)
         return Job(index._transport, name, index._samples, {**self._settings, "run": identity})
 
-    def _place_plan(self, job: Job) -> None:
+    def _request_share(self, job: Job) -> None:
         """Make or install the plan, saying how many ranks will read it and from where."""
         epoch, draws, ranks = self.position.epoch, self.position.draws, self.ranks
-        place = {"rank": ranks.rank, "world": ranks.world, "start": self.position.consumed}
+        share = {"rank": ranks.rank, "world": ranks.world, "start": self.position.consumed}
         if draws is None:
-            job.plan(epoch, **place)
+            job.plan(epoch, places=self._places, **share)
             return
         weights = None if bool((draws.weights == 1).all()) else draws.weights
         try:
-            job.install_plan(epoch, draws.ids, weights, **place)
+            job.install_plan(epoch, draws.ids, weights, **share)
         except AwningError as error:
             if error.code != "TooLarge":
                 raise

@@ -7,6 +7,7 @@ pool only once its reply has been read to the end.
 import json
 import os
 import random
+import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -76,27 +77,47 @@ class _Pool:
         return (_Pool, ())
 
 
+class _UnixConnection(HTTPConnection):
+    def __init__(self, path: str, timeout: float) -> None:
+        super().__init__("localhost", timeout=timeout)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self._path)
+
+
+def _split_endpoint(endpoint: str) -> tuple[str, str]:
+    """The scheme, and the host with its port or the socket's path."""
+    if endpoint.startswith("unix:///"):
+        return "unix", endpoint.removeprefix("unix://")
+    url = urlsplit(endpoint if "://" in endpoint else f"http://{endpoint}")
+    try:
+        valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:  # The port is not a number.
+        valid = False
+    if not valid or url.path.strip("/") or url.query or "@" in url.netloc:
+        raise ValueError(
+            f"the endpoint must look like http://host:8640 or unix:///path, not {endpoint!r}"
+        )
+    return url.scheme, url.netloc
+
+
 class Transport:
     """Posts JSON to one proxy. Safe to share between threads, to fork and to pickle."""
 
     def __init__(
         self, endpoint: str, signer: Signer | None, ca_bundle: str | None, timeout: float
     ) -> None:
-        url = urlsplit(endpoint if "://" in endpoint else f"http://{endpoint}")
-        try:
-            valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-        except ValueError:  # The port is not a number.
-            valid = False
-        if not valid or url.path.strip("/") or url.query or "@" in url.netloc:
-            raise ValueError(f"the endpoint must look like http://host:8640, not {endpoint!r}")
+        self._scheme, self._address = _split_endpoint(endpoint)
         if not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        if ca_bundle and url.scheme == "https" and not os.path.isfile(ca_bundle):
+        if ca_bundle and self._scheme == "https" and not os.path.isfile(ca_bundle):
             raise ValueError(f"the CA bundle {ca_bundle} is not a file")
-        self.endpoint = f"{url.scheme}://{url.netloc}"
+        self.endpoint = f"{self._scheme}://{self._address}"
         self.timeout = timeout
-        self._host = url.netloc
-        self._tls = url.scheme == "https"
+        self._host = "localhost" if self._scheme == "unix" else self._address
         self._signer = signer
         self._ca_bundle = ca_bundle
         self._pool = _Pool()
@@ -170,7 +191,9 @@ class Transport:
         return result
 
     def _connect(self) -> HTTPConnection:
-        if not self._tls:
+        if self._scheme == "unix":
+            return _UnixConnection(self._address, self.timeout)
+        if self._scheme == "http":
             return HTTPConnection(self._host, timeout=self.timeout)
         context = ssl.create_default_context(cafile=self._ca_bundle)
         return HTTPSConnection(self._host, timeout=self.timeout, context=context)
