@@ -4,21 +4,22 @@
 //! call. So their owner must never write to them again, and must swap them for fresh ones before reuse.
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_queue::SegQueue;
 use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice};
 
-/// An unprivileged user's pipes may hold 64 MiB in all. Past that, callers copy.
-const SIZE: usize = 512 << 10;
-const PER_THREAD: usize = 64;
+/// A block fits.
+const SIZE: usize = 1 << 20;
+/// Once an unprivileged user's pipes hold 64 MiB, all that user's programs get tiny ones. This stays below.
+const MOST: usize = 48;
 
-thread_local! {
-    static IDLE: RefCell<Vec<(OwnedFd, OwnedFd)>> = const { RefCell::new(Vec::new()) };
-    static TAKEN: Cell<usize> = const { Cell::new(0) };
-}
+static IDLE: SegQueue<(OwnedFd, OwnedFd)> = SegQueue::new();
+static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// The part of `bytes` that covers whole pages, which nothing else can share.
 pub fn whole_pages(bytes: &[u8]) -> Range<usize> {
@@ -27,22 +28,23 @@ pub fn whole_pages(bytes: &[u8]) -> Range<usize> {
     start..start + (bytes.len() - start) / page * page
 }
 
-/// Goes back to its thread's pool when it is dropped empty.
+/// Goes back to the pool when it is dropped empty.
 pub struct Pipe {
     ends: Option<(OwnedFd, OwnedFd)>,
     held: usize,
 }
 
 impl Pipe {
-    /// `None` while slow readers hold all of this thread's.
+    /// `None` while slow readers hold them all.
     pub fn take() -> Option<Self> {
-        let open = || {
-            let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            fcntl_setpipe_size(&ends.1, SIZE).ok().map(|_| ends)
-        };
-        let ends = IDLE.with_borrow_mut(Vec::pop).or_else(|| (TAKEN.get() < PER_THREAD).then(open)?)?;
-        TAKEN.set(TAKEN.get() + 1);
-        Some(Self { ends: Some(ends), held: 0 })
+        let ends = IDLE.pop();
+        if ends.is_some() {
+            return Some(Self { ends, held: 0 });
+        }
+        OPEN.fetch_update(Relaxed, Relaxed, |open| (open < MOST).then_some(open + 1)).ok()?;
+        let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok();
+        let pipe = Self { ends: ends.filter(|(_, input)| fcntl_setpipe_size(input, SIZE).is_ok()), held: 0 };
+        pipe.ends.is_some().then_some(pipe)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,8 +76,9 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        TAKEN.set(TAKEN.get().saturating_sub(1));
-        let reusable = self.ends.take().filter(|_| self.held == 0);
-        IDLE.with_borrow_mut(|idle| idle.extend(reusable));
+        match self.ends.take().filter(|_| self.held == 0) {
+            Some(ends) => IDLE.push(ends),
+            None => _ = OPEN.fetch_sub(1, Relaxed),
+        }
     }
 }

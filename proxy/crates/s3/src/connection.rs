@@ -99,6 +99,8 @@ impl Service {
                 }
             }
             was_used = true;
+            // Pipelined hits never wait, and must not keep the worker from its other connections.
+            tokio::task::coop::consume_budget().await;
         }
         wire.transport.shutdown().await
     }

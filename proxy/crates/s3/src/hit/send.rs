@@ -1,11 +1,13 @@
 //! Writes a reply. On plain TCP, the whole pages of a cached block are lent to the socket, not copied.
+//!
+//! `unsent` holds the few bytes that go out with the next write: the head, or the end of a block.
 
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use awning_engine::{Body, Chunk};
 use awning_numa::{Pipe, whole_pages};
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 use futures::TryStreamExt;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::{AsyncWriteExt, Interest};
@@ -21,66 +23,70 @@ const SLICES: usize = 32;
 /// A client that takes no bytes for this long is cut off, which frees the blocks that it holds.
 pub const STALLED_WRITE: Duration = Duration::from_secs(60);
 
-/// `head` lacks its empty line.
+/// `unsent` is the head, without its empty line.
 pub(super) async fn with_length(
     transport: &mut impl Transport,
-    head: &mut Vec<u8>,
+    unsent: &mut Vec<u8>,
     mut body: Body,
     mut left: u64,
 ) -> io::Result<()> {
-    head.extend_from_slice(b"\r\n");
-    let mut head = &head[..];
+    unsent.extend_from_slice(b"\r\n");
     while left > 0 {
-        let chunk = body.try_next().await.map_err(|error| io::Error::other(broken(error)))?;
-        let mut chunk =
-            chunk.filter(|chunk| chunk.remaining() as u64 <= left).ok_or(io::ErrorKind::InvalidData)?;
+        let chunk = next(&mut body).await?.filter(|chunk| chunk.remaining() as u64 <= left);
+        let mut chunk = chunk.ok_or(io::ErrorKind::InvalidData)?;
         left -= chunk.remaining() as u64;
         if let Some(socket) = transport.socket().filter(|_| chunk.remaining() >= WORTH_LENDING) {
-            Box::pin(lend(socket, &mut head, &mut chunk)).await?;
+            Box::pin(lend(socket, unsent, &mut chunk)).await?;
+            if left > 0 && chunk.remaining() < WORTH_LENDING {
+                unsent.put(&mut chunk);
+            }
         }
-        copy(transport, &mut head, &mut chunk).await?;
+        copy(transport, unsent, &mut chunk).await?;
     }
     // An origin's connection goes back to its pool only once the body has been read to the end.
     let _ = body.try_next().await;
-    transport.write_all(head).await?;
+    transport.write_all(unsent).await?;
     transport.flush().await
 }
 
 /// For an origin that gave no length.
 pub(super) async fn chunked(
     transport: &mut impl Transport,
-    head: &mut Vec<u8>,
+    unsent: &mut Vec<u8>,
     mut body: Body,
 ) -> io::Result<()> {
-    head.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n");
-    while let Some(mut chunk) = body.try_next().await.map_err(|error| io::Error::other(broken(error)))? {
+    unsent.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n");
+    while let Some(mut chunk) = next(&mut body).await? {
         if chunk.has_remaining() {
-            head.extend_from_slice(format!("{:x}\r\n", chunk.remaining()).as_bytes());
-            copy(transport, &mut &head[..], &mut chunk).await?;
-            head.splice(.., *b"\r\n");
+            unsent.extend_from_slice(format!("{:x}\r\n", chunk.remaining()).as_bytes());
+            copy(transport, unsent, &mut chunk).await?;
+            unsent.extend_from_slice(b"\r\n");
         }
     }
-    head.extend_from_slice(b"0\r\n\r\n");
-    transport.write_all(head).await?;
+    unsent.extend_from_slice(b"0\r\n\r\n");
+    transport.write_all(unsent).await?;
     transport.flush().await
 }
 
-fn advance(head: &mut &[u8], chunk: &mut Chunk, written: usize) {
-    let of_head = written.min(head.len());
-    head.advance(of_head);
-    chunk.advance(written - of_head);
+async fn next(body: &mut Body) -> io::Result<Option<Chunk>> {
+    body.try_next().await.map_err(|error| io::Error::other(broken(error)))
 }
 
-async fn copy(transport: &mut impl Transport, head: &mut &[u8], chunk: &mut Chunk) -> io::Result<()> {
+/// Counts written bytes against `unsent`, and returns the rest.
+fn consume(unsent: &mut Vec<u8>, written: usize) -> usize {
+    written - unsent.drain(..written.min(unsent.len())).len()
+}
+
+async fn copy(transport: &mut impl Transport, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
     while chunk.has_remaining() {
         let written = std::future::poll_fn(|context| {
-            let mut slices = [IoSlice::new(head); SLICES];
+            let mut slices = [IoSlice::new(unsent); SLICES];
             let count = 1 + chunk.chunks_vectored(&mut slices[1..]);
             std::pin::Pin::new(&mut *transport).poll_write_vectored(context, &slices[..count])
         });
         match written.await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
-            written => advance(head, chunk, written),
+            written => chunk.advance(consume(unsent, written)),
         }
     }
     Ok(())
@@ -88,18 +94,18 @@ async fn copy(transport: &mut impl Transport, head: &mut &[u8], chunk: &mut Chun
 
 /// Sends as much of the chunk as is worth lending, and always leaves some for a last write to push out.
 /// The bytes before the first page boundary share their page with a neighbour, so they are copied.
-async fn lend(socket: &TcpStream, head: &mut &[u8], chunk: &mut Chunk) -> io::Result<()> {
+async fn lend(socket: &TcpStream, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
     while let Some(bytes) = chunk.lend(WORTH_LENDING) {
         let pages = whole_pages(&bytes[..bytes.len().min(chunk.remaining() - 1)]);
-        let Some(mut pipe) = Pipe::take() else { break };
+        let Some(mut pipe) = Pipe::take().filter(|_| !pages.is_empty()) else { break };
         let (mut edge, mut lent) = (&bytes[..pages.start], &bytes[pages.clone()]);
-        while head.len() + edge.len() > 0 {
+        while unsent.len() + edge.len() > 0 {
             let (slices, flags) =
-                ([IoSlice::new(head), IoSlice::new(edge)], SendFlags::MORE | SendFlags::NOSIGNAL);
+                ([IoSlice::new(unsent), IoSlice::new(edge)], SendFlags::MORE | SendFlags::NOSIGNAL);
             let written =
                 write(socket, || Ok(sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), flags)?))
                     .await?;
-            Buf::chain(&mut *head, &mut edge).advance(written);
+            edge.advance(consume(unsent, written));
         }
         while !lent.is_empty() {
             // A sandbox may forbid the call. Nothing of these pages has been sent, so they can still be copied.
@@ -118,6 +124,11 @@ async fn lend(socket: &TcpStream, head: &mut &[u8], chunk: &mut Chunk) -> io::Re
     Ok(())
 }
 
-async fn write(socket: &TcpStream, attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
-    tokio::time::timeout(STALLED_WRITE, socket.async_io(Interest::WRITABLE, attempt)).await?
+async fn write(socket: &TcpStream, mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    match socket.try_io(Interest::WRITABLE, &mut attempt) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            tokio::time::timeout(STALLED_WRITE, socket.async_io(Interest::WRITABLE, attempt)).await?
+        }
+        done => done,
+    }
 }
