@@ -1,6 +1,6 @@
 """Counts the origin requests that it takes to revalidate unchanged small objects in MinIO.
 
-The proxy is warmed, its TTL passes, and then every object is read once, in random order.
+The proxy is warmed. Then, for each order, its TTL passes and every object is read once.
 """
 
 import argparse
@@ -17,8 +17,7 @@ BATCH = 256
 FRAME_HEAD = struct.Struct("<IIQ")
 
 
-def read_all(proxy: Proxy, bucket: str, objects: dict[str, bytes]) -> None:
-    keys = random.Random(0).sample(list(objects), len(objects))
+def read_all(proxy: Proxy, bucket: str, objects: dict[str, bytes], keys: list[str]) -> None:
     for start in range(0, len(keys), BATCH):
         batch = keys[start : start + BATCH]
         frames = (
@@ -28,36 +27,45 @@ def read_all(proxy: Proxy, bucket: str, objects: dict[str, bytes]) -> None:
             raise SystemExit("a read gave the wrong bytes")
 
 
-def origin_requests(proxy: Proxy) -> dict[str, int]:
-    series = proxy.metrics().samples["awning_origin_requests_total"]
-    return {labels["op"]: int(value) for labels, value in series}
+def origin_requests(proxy: Proxy) -> tuple[int, int]:
+    """All of them so far, and the listings among them."""
+    total = proxy.metrics().total
+    name = "awning_origin_requests_total"
+    return int(total(name)), int(total(name, op="ListObjectsV2"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--objects", type=int, default=100_000)
-    parser.add_argument("--ttl", type=int, default=120, help="seconds; longer than one pass")
+    parser.add_argument("--ttl", type=int, default=60, help="seconds; longer than one pass")
     args = parser.parse_args()
 
     rng = random.Random(0)
     objects = {
         f"train/{n % 10}/{n:07}.bin": rng.randbytes(OBJECT_SIZE) for n in range(args.objects)
     }
+    orders = {
+        "random": rng.sample(list(objects), len(objects)),
+        "ascending": sorted(objects),
+        "descending": sorted(objects, reverse=True),
+    }
+    most = 0
     with tempfile.TemporaryDirectory() as folder, Minio(Path(folder)) as minio:
         print(f"Uploading {len(objects):,} objects to MinIO")
         bucket = minio.bucket(objects)
         with Proxy(minio, memory="1GiB", ttl=f"{args.ttl}s", origin_timeout="5m") as proxy:
-            print(f"Warming, then waiting {args.ttl} s for the TTL to pass")
+            print(f"Warming, then waiting {args.ttl} s before each pass")
             proxy.admin("POST", "/warm", {"bucket": bucket, "prefix": ""}).ok()
-            time.sleep(args.ttl)
-            before, began = origin_requests(proxy), time.monotonic()
-            read_all(proxy, bucket, objects)
-            seconds = time.monotonic() - began
-            made = {op: count - before.get(op, 0) for op, count in origin_requests(proxy).items()}
-
-    print(f"Read {len(objects):,} expired objects in {seconds:.0f} s")
-    print(f"Origin requests: {sum(made.values()):,}", {op: n for op, n in made.items() if n})
-    if sum(made.values()) > len(objects) / 100:
+            print(f"{'Order':12}{'Origin requests':>16}{'Listings':>10}{'Seconds':>9}")
+            for order, keys in orders.items():
+                time.sleep(args.ttl)
+                before, began = origin_requests(proxy), time.monotonic()
+                read_all(proxy, bucket, objects, keys)
+                after, seconds = origin_requests(proxy), time.monotonic() - began
+                made, listings = after[0] - before[0], after[1] - before[1]
+                print(f"{order:12}{made:16,}{listings:10,}{seconds:9.0f}")
+                most = max(most, made)
+    if most > len(objects) / 100:
         raise SystemExit("That is more than one request for 100 objects")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import mean, stdev
 
 from .results import Result, Results
-from .runs import LABELS, VARIANTS, Run, matrix
+from .runs import CACHES, LABELS, VARIANTS, Run, matrix
 
 MISSING = "not run"
 
@@ -35,24 +35,22 @@ def summary_row(results: Results, run: Run) -> list[str]:
     title = VARIANTS[run.variant].title
     if run.variant == "lean":
         title = f"`carousel`, `fetch={run.params['fetch']}`"
-    counts = [MISSING] * 4
-    if clean:
-        counts = [
-            f"{fetches(clean):,.0f}",
-            f"{fetches(clean) / fetches(keep):.3f}" if keep else MISSING,
-            share(clean, lambda result: mean(result.hits[1:])),
-            share(clean, lambda result: result.coverage),
-        ]
+    counts = [
+        f"{fetches(clean):,.0f}",
+        f"{fetches(clean) / fetches(keep):.3f}" if keep else MISSING,
+        share(clean, lambda result: mean(result.hits[1:])),
+        share(clean, lambda result: result.coverage),
+    ]
     cells = (results.seeds(replace(run, labels=labels)) for labels in LABELS)
     accuracies = ["{:.2f} ± {:.2f}".format(*accuracy(cell)) if cell else MISSING for cell in cells]
-    return [title, *counts, *accuracies]
+    return [title, f"{run.cache}%", *counts, *accuracies]
 
 
-def summary(results: Results, model: str, epochs: int, cache: int) -> str:
-    header = ["Sampling", "Origin fetches", "Of `keep`'s", "Hits after epoch 1", "Images seen"]
-    header += ["Accuracy", "With noisy labels"]
-    runs = (Run(variant, cache, epochs, model) for variant in VARIANTS)
-    return markdown(header, (summary_row(results, run) for run in runs if run in matrix()))
+def summary(results: Results, model: str, epochs: int) -> str:
+    header = ["Sampling", "Cache", "Origin fetches", "Of `keep`'s", "Hits after epoch 1"]
+    header += ["Images seen", "Accuracy", "With noisy labels"]
+    runs = (Run(variant, cache, epochs, model) for cache in CACHES for variant in VARIANTS)
+    return markdown(header, (summary_row(results, run) for run in runs if results.seeds(run)))
 
 
 def hits_by_epoch(results: Results, cache: int) -> str:
@@ -67,10 +65,7 @@ def hits_by_epoch(results: Results, cache: int) -> str:
 
 
 def report(results: Results) -> str:
-    groups = dict.fromkeys((run.model, run.epochs, run.cache) for run in matrix())
-    sections = [f"### Hits by epoch, in percent, cache 20%\n\n{hits_by_epoch(results, 20)}"]
-    sections += [
-        f"### {model}, {epochs} epochs, cache {cache}%\n\n{summary(results, model, epochs, cache)}"
-        for model, epochs, cache in groups
-    ]
-    return "\n\n".join(sections)
+    tables = {"Hits by epoch, in percent, cache 20%": hits_by_epoch(results, 20)}
+    for model, epochs in dict.fromkeys((run.model, run.epochs) for run in matrix()):
+        tables[f"{model}, {epochs} epochs"] = summary(results, model, epochs)
+    return "\n\n".join(f"### {title}\n\n{table}" for title, table in tables.items())
