@@ -1,0 +1,37 @@
+// Calls to the admin port. Paths are relative, so the page also works under a reverse proxy's prefix.
+
+const TOKEN = "awning-token";
+const READ_TIMEOUT_MS = 10_000;
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** An answer other than 200, with the proxy's own message. */
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** A `Blob` is sent as a Wasm module, and any other body as JSON. */
+export async function send(method, path, body) {
+  const request = { method, headers: {}, cache: "no-store" };
+  if (token.get()) request.headers.authorization = `Bearer ${token.get()}`;
+  if (method === "GET") request.signal = AbortSignal.timeout(READ_TIMEOUT_MS);
+  if (body !== undefined) {
+    const isModule = body instanceof Blob;
+    request.headers["content-type"] = isModule ? "application/wasm" : "application/json";
+    request.body = isModule ? body : JSON.stringify(body);
+  }
+  const reply = await fetch(path, request);
+  if (reply.ok) return reply;
+  const failure = await reply.json().catch(() => null);
+  throw new Refusal(reply.status, failure?.error?.message ?? `the answer was HTTP ${reply.status}`);
+}
+
+export const getJson = async (path) => (await send("GET", path)).json();
+export const getText = async (path) => (await send("GET", path)).text();

@@ -1,0 +1,91 @@
+// Polls the proxy and hands the answers to each part of the page. Also the header and the token.
+
+import { Refusal, getJson, getText, token } from "./api.js";
+import { byId, setBadge, setProblem, setText } from "./dom.js";
+import { showJobs } from "./jobs.js";
+import { showPolicy } from "./policy.js";
+import { showCluster, showStorage } from "./storage.js";
+import { recordGap, recordTraffic, showTraffic } from "./traffic.js";
+
+const POLL_MS = 1000;
+const THEME = "awning-theme";
+
+let paused = false;
+let locked = false;
+
+function setLocked(value) {
+  const changed = locked !== value;
+  locked = value;
+  byId("sign-in").hidden = !locked;
+  byId("guarded").hidden = locked;
+  byId("sign-out").hidden = locked || !token.get();
+  if (changed && locked) byId("token").focus();
+}
+
+async function refreshStatus() {
+  const sent = token.get();
+  try {
+    const status = await getJson("status");
+    if (sent !== token.get()) return;
+    setText(byId("identity"), `${location.host} · version ${status.version}`);
+    await showPolicy(status);
+    showStorage(status);
+    showCluster(status);
+    showJobs(status.jobs);
+    setLocked(false);
+  } catch (error) {
+    if (error.status !== 401) throw error;
+    if (sent !== token.get()) return;
+    setText(byId("refusal"), sent ? "The proxy refused that token." : "");
+    token.forget();
+    setLocked(true);
+  }
+}
+
+function showState(error) {
+  const [text, tone] = error ? ["Offline", "problem"] : paused ? ["Paused", "warning"] : ["Live", ""];
+  const cause = error instanceof Refusal ? `The proxy refuses: ${error.message}.` : "The proxy does not answer.";
+  setBadge(byId("state"), text, tone);
+  setProblem(byId("outage"), error && `${cause} These are its last figures; the page keeps trying.`);
+  document.body.classList.toggle("stale", Boolean(error));
+}
+
+/** The history goes on while the page is paused or out of sight; only the drawing stops. */
+async function poll() {
+  try {
+    recordTraffic(await getText("metrics"));
+    if (!paused && !document.hidden) {
+      showTraffic();
+      if (!locked) await refreshStatus();
+    }
+    showState();
+  } catch (error) {
+    recordGap();
+    showState(error);
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+function setTheme(theme) {
+  document.documentElement.dataset.theme = byId("theme").value = theme;
+  localStorage.setItem(THEME, theme);
+}
+
+byId("theme").addEventListener("change", ({ target }) => setTheme(target.value));
+byId("pause").addEventListener("click", ({ target }) => {
+  paused = !paused;
+  setText(target, paused ? "Resume" : "Pause");
+});
+byId("sign-in").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  token.set(byId("token").value.trim());
+  byId("token").value = "";
+  await refreshStatus().catch(showState);
+});
+byId("sign-out").addEventListener("click", () => {
+  token.forget();
+  location.reload();
+});
+
+setTheme(localStorage.getItem(THEME) ?? "system");
+poll();

@@ -1,0 +1,47 @@
+// Reads Prometheus text, and works out what happened between two scrapes.
+
+export const SOURCES = ["hit", "disk", "peer", "prefetched", "miss"];
+
+const READ_OPS = ["GetObject", "Batch"];
+const SAMPLE = /^(\w+)(?:\{(.*)\})? (\S+)$/gm;
+const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
+
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** The counters that the charts use. `buckets` maps a bound in seconds to the reads within it. */
+export function parseCounters(text) {
+  const bySource = () => Object.fromEntries(SOURCES.map((source) => [source, 0]));
+  const counters = { reads: bySource(), bytes: bySource(), buckets: new Map(), fetched: 0, errors: 0 };
+  for (const [, name, labelText = "", valueText] of text.matchAll(SAMPLE)) {
+    const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((match) => match.slice(1)));
+    const value = Number(valueText);
+    if (name === "awning_reads_total") counters.reads[labels.source] = value;
+    if (name === "awning_read_bytes_total") counters.bytes[labels.source] = value;
+    if (name === "awning_origin_bytes_total" && labels.op === "GetObject") counters.fetched = value;
+    if (name === "awning_requests_total" && labels.status >= 500) counters.errors += value;
+    if (name === "awning_request_duration_seconds_bucket" && READ_OPS.includes(labels.op)) {
+      const bound = labels.le === "+Inf" ? Infinity : Number(labels.le);
+      counters.buckets.set(bound, (counters.buckets.get(bound) ?? 0) + value);
+    }
+  }
+  return counters;
+}
+
+/** Counters only go down when the proxy has restarted. */
+export function wasReset(before, after) {
+  const shrank = SOURCES.some((source) => after.reads[source] < before.reads[source]);
+  return shrank || after.errors < before.errors || after.buckets.get(Infinity) < before.buckets.get(Infinity);
+}
+
+/** Interpolates within a bucket, as Prometheus does. NaN if nothing was read between the scrapes. */
+export function quantile(share, before, after) {
+  const within = (bound) => after.buckets.get(bound) - before.buckets.get(bound);
+  const rank = share * within(Infinity);
+  let [lower, below] = [0, 0];
+  for (const bound of rank > 0 ? after.buckets.keys() : []) {
+    if (bound === Infinity) return lower;
+    if (within(bound) >= rank) return lower + ((bound - lower) * (rank - below)) / (within(bound) - below);
+    [lower, below] = [bound, within(bound)];
+  }
+  return NaN;
+}
