@@ -78,6 +78,7 @@ class Job:
         self._samples = samples
         self._settings = settings
         self._restores = 0
+        self._machine: str | None = None
 
     @property
     def name(self) -> str:
@@ -92,6 +93,11 @@ class Job:
     def fingerprint(self) -> str:
         """Equal for two jobs exactly when their ids mean the same samples."""
         return self._samples.fingerprint
+
+    @property
+    def machine(self) -> str | None:
+        """What `places` should call this client's proxy, if that is a node of a cluster."""
+        return self._machine
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -174,7 +180,9 @@ class Job:
         for source in self._samples.definitions(self.name):
             definition = {"job": self.name, **source, **self._settings, "replace": replace}
             try:
-                if _post_job(self._transport, definition)["fingerprint"] == self.fingerprint:
+                reply = _post_job(self._transport, definition)
+                self._machine = reply.get("machine")
+                if reply["fingerprint"] == self.fingerprint:
                     return
             except AwningError as error:
                 if error.code == "UnknownJob" or (error.code == "TooLarge" and "keys" in source):
@@ -213,7 +221,9 @@ def create_job(
     keys = Keys(reply["keys"])
     if source["format"] == "objects" and "keys" in source:
         source = {**source, "keys": keys}
-    return Job(transport, name, Samples(source, keys, reply["fingerprint"], name), settings)
+    job = Job(transport, name, Samples(source, keys, reply["fingerprint"], name), settings)
+    job._machine = reply.get("machine")
+    return job
 
 
 def job_settings(

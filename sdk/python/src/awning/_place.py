@@ -8,9 +8,12 @@ from typing import Any
 _NODES = Path("/sys/devices/system/node")
 
 
-def place() -> dict[str, Any]:
-    """This machine, and the NUMA node that the process is confined to, if there is one."""
-    return {"machine": socket.gethostname(), "node": _node()}
+def place(machine: str | None = None) -> dict[str, Any]:
+    """This machine, and the NUMA node that the process is confined to, if there is one.
+
+    In a cluster, `machine` is what the proxy calls itself. A container's host name would not do.
+    """
+    return {"machine": machine or socket.gethostname(), "node": _node()}
 
 
 def _node() -> int | None:

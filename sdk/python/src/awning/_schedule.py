@@ -103,7 +103,8 @@ class Schedule:
             ranks = self.ranks
             if self._reporter:
                 self._reporter.flush()
-            self._places = ranks.meet()  # Every rank's reports are in before the plan is made.
+            # Every rank's reports are in before the plan is made.
+            self._places = ranks.meet(self._machine(ranks))
             self._join(ranks)
             draws = self.position.draws or self._whole_plan()
             self.position = Position(self.position.epoch, self.position.consumed, draws)
@@ -174,6 +175,13 @@ class Schedule:
         self._job = self._reporter = None
         self._begun = self._ended = state["consumed"] >= len(self._index)
         self._loaded = True
+
+    def _machine(self, ranks: Ranks) -> str | None:
+        """This rank's node of a cluster. Asked for each epoch: a new pod has a new address."""
+        if self._index.machine and self._job and ranks.connected:
+            self._job._register()
+            return self._job.machine or self._index.machine
+        return self._index.machine
 
     def _join(self, ranks: Ranks) -> None:
         """Take up the job in which the first rank has settled this epoch's plan."""
