@@ -12,7 +12,7 @@ export function showStorage({ partitions, drives = [] }) {
   ];
   repeat(byId("stores"), "store", stores, ({ name }) => name, (row, store) => {
     const details = [
-      `${count(store.objects)} entries`,
+      `${count(store.objects)} ${store.objects === 1 ? "entry" : "entries"}`,
       `${count(store.evictions)} evicted`,
       Number.isInteger(store.node) && `NUMA node ${store.node}`,
       store.path,
