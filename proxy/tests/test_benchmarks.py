@@ -17,11 +17,23 @@ def benchmark(name, *arguments):
     return run
 
 
-def test_hits_prints_a_row_for_each_server():
-    run = benchmark("hits", "--sizes", "4KiB", "--rounds", 1, "--seconds", 1)
-    rows = [line.split(" | ") for line in run.stdout.splitlines()[2:]]
-    assert [row[1] for row in rows] == ["Awning", "nginx"]
-    assert all(int(row[2].replace(",", "")) > 0 for row in rows)
+def table_rows(text):
+    lines = [line for line in text.splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines[2:]]
+
+
+def test_hits_rewrites_its_table_and_chart(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text("before\n<!-- hits -->\nstale\n<!-- /hits -->\nafter\n")
+    peers = ["--peers", "nginx-cache", "bare"]
+    run = benchmark("hits", "--sizes", "4KiB", "--rounds", 1, *peers, "--docs", tmp_path)
+    assert page.read_text() == f"before\n<!-- hits -->\n\n{run.stdout}<!-- /hits -->\nafter\n"
+    rows = {row[0]: row[1:] for row in table_rows(run.stdout)}
+    nginx = ["nginx, static", "nginx, caching proxy"]
+    assert list(rows) == ["Awning, `/batch`", "Awning", *nginx, "Bare socket loop"]
+    assert all(int(row[0].replace(",", "")) > 0 for row in rows.values())
+    assert rows["nginx, static"][2] == "1.00"
+    assert "Bare socket loop" in (tmp_path / "img/hits.svg").read_text()
 
 
 def test_accuracy_trains_both_models_and_resumes(tmp_path):

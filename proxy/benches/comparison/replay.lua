@@ -1,10 +1,11 @@
 -- For wrk: cycles through the raw requests in the file named after `--`, and prints one JSON line.
+-- Each request ends with a zero byte.
 
 local requests, at = {}, 0
 
 function init(args)
   local file = assert(io.open(args[1], "rb"))
-  for raw in file:read("*a"):gmatch(".-\r\n\r\n") do
+  for raw in file:read("*a"):gmatch("%Z+") do
     requests[#requests + 1] = raw
   end
   file:close()

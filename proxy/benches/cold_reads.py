@@ -1,0 +1,130 @@
+"""Misses: small objects beside reading MinIO directly, and a large one behind a slow origin."""
+
+import argparse
+import json
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from statistics import median
+
+from comparison.rounds import ratios, spread, turns
+from slow_origin.server import Bucket
+
+from harness import KIB, MIB, Client, Minio, Proxy, run_awning
+from harness.usage import cpu_seconds
+
+SMALL = 110 * KIB
+# Seconds to the first byte, and bytes a second on each connection.
+SLOW_ORIGINS = [(0.03, 50 * MIB), (0.1, 50 * MIB)]
+PIECE = 256 * KIB
+WAYS = ["direct", "proxied"]
+
+
+def read_once(url: str, bucket: str, count: int) -> float:
+    """Returns objects a second."""
+    env = {"AWNING_ACCESS_KEY": Minio.keys.access, "AWNING_SECRET_KEY": Minio.keys.secret}
+    flags = ["--endpoint", url, "--objects", count, "--cold", "--json"]
+    run = run_awning("bench", f"s3://{bucket}/", *flags, env=env)
+    if run.returncode:
+        raise SystemExit(run.stderr)
+    return float(json.loads(run.stdout)["objects_per_second"])
+
+
+def small_objects(count: int, rounds: int) -> None:
+    rates: dict[str, list[float]] = {way: [] for way in WAYS}
+    proxy_cpu, origin_cpu = [], []
+    with tempfile.TemporaryDirectory() as folder, Minio(Path(folder)) as minio:
+        bucket = minio.bucket({f"{it:06}": random.randbytes(SMALL) for it in range(count)})
+        read_once(minio.url, bucket, count)
+        for way in turns(WAYS, rounds):
+            if way == "direct":
+                before = cpu_seconds(minio.process.pid)
+                rates[way].append(read_once(minio.url, bucket, count))
+                origin_cpu.append((cpu_seconds(minio.process.pid) - before) / count)
+                continue
+            with Proxy(minio, keys=minio.keys, memory="1GiB") as proxy:
+                before = cpu_seconds(proxy.process.pid)
+                rates[way].append(read_once(proxy.url, bucket, count))
+                proxy_cpu.append((cpu_seconds(proxy.process.pid) - before) / count)
+                if proxy.metric("awning_reads_total", source="miss") != count:
+                    raise SystemExit("not all of the reads were misses")
+    print(row(f"{count:,} objects of 110 KiB from MinIO", SMALL, rates))
+    proxy_us, origin_us = median(proxy_cpu) * 1e6, median(origin_cpu) * 1e6
+    print(f"\nCPU for each small object: {proxy_us:.0f} µs in Awning, {origin_us:.0f} µs in MinIO.")
+
+
+@contextmanager
+def throttled(bucket: Bucket, latency: float, rate: float) -> Iterator[str]:
+    """An origin whose every connection is slow, however many there are."""
+
+    class Handler(StreamRequestHandler):
+        disable_nagle_algorithm = True
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):
+                while head := b"".join(iter(lambda: self.rfile.readline() or b"\r\n", b"\r\n")):
+                    begins, answer = time.monotonic() + latency, memoryview(bucket.answer(head))
+                    for at in range(0, len(answer), PIECE):
+                        time.sleep(max(0, begins + at / rate - time.monotonic()))
+                        self.wfile.write(answer[at : at + PIECE])
+
+    class Server(ThreadingTCPServer):
+        daemon_threads = True
+        request_queue_size = 1024
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def download(client: Client, expected: bytes) -> float:
+    """Returns objects a second."""
+    began = time.monotonic()
+    body = client.get("bench", "large").ok().body
+    seconds = time.monotonic() - began
+    if body != expected:
+        raise SystemExit("the object came back changed")
+    return 1 / seconds
+
+
+def large_object(mebibytes: int, rounds: int) -> None:
+    body = b"".join(random.randbytes(MIB) for _ in range(mebibytes))
+    bucket = Bucket({"large": body})
+    for latency, rate in SLOW_ORIGINS:
+        rates: dict[str, list[float]] = {way: [] for way in WAYS}
+        with throttled(bucket, latency, rate) as url, Proxy(url, memory="1GiB") as proxy:
+            for way in turns(WAYS, rounds):
+                proxy.invalidate("bench")
+                rates[way].append(download(Client(url) if way == "direct" else proxy.s3, body))
+        origin = f"{latency * 1000:.0f} ms, {rate / MIB:.0f} MiB/s a connection"
+        print(row(f"One object of {mebibytes} MiB; {origin}", len(body), rates))
+
+
+def row(name: str, size: int, rates: dict[str, list[float]]) -> str:
+    speeds = " | ".join(f"{median(rates[way]) * size / MIB:.0f}" for way in WAYS)
+    return f"| {name} | {speeds} | {spread(ratios(rates['proxied'], rates['direct']))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--objects", type=int, default=3000, help="how many small ones")
+    parser.add_argument("--mebibytes", type=int, default=128, help="the size of the large one")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    print("| Read | Direct, MiB/s | Through Awning, MiB/s | Ratio (range) |")
+    print("| --- | ---: | ---: | ---: |")
+    # The slow origin's times are set by its clock, and barely vary.
+    large_object(arguments.mebibytes, min(arguments.rounds, 2))
+    small_objects(arguments.objects, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""Interleaved rounds, which share a machine's drift fairly between the contestants."""
+
+import os
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def two_cores() -> tuple[int, int]:
+    """One for the servers and one for the load. A child inherits the core that its parent has."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise SystemExit("this benchmark needs two cores: one for the servers and one for the load")
+    return cores[0], cores[1]
+
+
+def turns(contestants: Sequence[T], rounds: int) -> Iterator[T]:
+    for number in range(rounds):
+        yield from reversed(contestants) if number % 2 else contestants
+
+
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    return [mine / other for mine, other in zip(ours, theirs, strict=True)]
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the range if there is one."""
+    low, high = min(values), max(values)
+    return f"{median(values):.2f}" + (f" ({low:.2f} to {high:.2f})" if low < high else "")
