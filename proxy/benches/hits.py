@@ -12,10 +12,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 
 from comparison import servers
-from comparison.load import BATCH, Load, batches, checked, gets, record
+from comparison.load import BATCH, Exchange, Load, batches, checked, gets, record
 from comparison.objects import SIZES, Objects, write_objects
 from comparison.report import BASELINE, Result, Series, draw, rewrite, table
 from comparison.rounds import turns, two_cores
@@ -35,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="besides static nginx")
+    add("--fewer", action="store_true", help="a sixteenth of the objects, for a quick look")
     add("--rounds", type=int, default=5)
     add("--seconds", type=int, default=1, help="the length of a round")
     add("--connections", type=int, default=32)
@@ -59,23 +61,31 @@ def start_peers(
     return {name: stack.enter_context(peers[name]) for name in dict.fromkeys([BASELINE, *names])}
 
 
-def warm(
+def warm(running: dict[str, Server], objects: Objects, size: str) -> None:
+    reads = [checked(server.client, gets(objects, size)) for server in running.values()]
+    if size == BATCHED_SIZE:
+        reads.append(checked(running["awning"].client, batches(objects, size)))
+    for _ in chain(*reads):
+        pass
+
+
+def prepare_loads(
     running: dict[str, Server], objects: Objects, size: str, arguments: argparse.Namespace
 ) -> dict[str, Load]:
-    def load(name: str, server: Server, is_batch: bool) -> Load:
-        exchanges = checked(server.client, (batches if is_batch else gets)(objects, size))
-        requests = record(server.client, exchanges, objects.root.parent / f"{name}-{size}")
-        each = BATCH if is_batch else 1
+    """Their signatures last 15 minutes."""
+
+    def load(name: str, server: Server, exchanges: Iterator[Exchange], each: int) -> Load:
+        requests = record(server.client, exchanges, objects.root.parent / f"{name}.requests")
         return Load(server, requests, arguments.connections, arguments.seconds, each)
 
-    loads = {name: load(name, server, False) for name, server in running.items()}
+    loads = {name: load(name, server, gets(objects, size), 1) for name, server in running.items()}
     if size == BATCHED_SIZE:
-        return {"batch": load("batch", running["awning"], True), **loads}
+        return {"batch": load("batch", running["awning"], batches(objects, size), BATCH), **loads}
     return loads
 
 
-def compare(size: str, loads: dict[str, Load], rounds: int) -> Result:
-    result = Result(size, SIZES[size][1], {name: Series() for name in loads})
+def compare(size: str, count: int, loads: dict[str, Load], rounds: int) -> Result:
+    result = Result(size, count, {name: Series() for name in loads})
     for name in turns(list(loads), rounds):
         result.series[name].rounds.append(loads[name].flat_out())
     result.equal_load = round(EQUAL_LOAD * result.series[BASELINE].rate)
@@ -101,7 +111,7 @@ def main() -> None:
     server_core, load_core = two_cores()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="awning-hits-")))
-        objects = write_objects(folder / "origin", arguments.sizes)
+        objects = write_objects(folder / "origin", arguments.sizes, arguments.fewer)
         os.sched_setaffinity(0, [server_core])
         proxy = stack.enter_context(Proxy(objects.root, keys=KEYS, memory="1GiB", ttl="1h"))
         running = {"awning": Server(proxy.process.pid, proxy.s3)}
@@ -109,18 +119,20 @@ def main() -> None:
         with servers.nginx_static(folder / "backend", objects) as backend:
             running |= start_peers(stack, arguments.peers, folder, objects, backend)
             os.sched_setaffinity(0, [load_core])
-            loads = {size: warm(running, objects, size, arguments) for size in objects.keys}
+            for size in objects.keys:
+                warm(running, objects, size)
         os.sync()
 
         results, fetches = [], proxy.fetches()
-        for size in loads:
-            results.append(compare(size, loads[size], arguments.rounds))
+        for size, keys in objects.keys.items():
+            loads = prepare_loads(running, objects, size, arguments)
+            results.append(compare(size, len(keys), loads, arguments.rounds))
             if proxy.fetches() != fetches:
                 sys.exit("not all of Awning's reads were hits")
             print(table(results[-1]))
-            for name in loads[size].keys() & {"awning", "batch"} if arguments.profile else ():
+            for name in loads.keys() & {"awning", "batch"} if arguments.profile else ():
                 with profiling(proxy.process.pid, arguments.profile / f"{name}-{size}.data"):
-                    loads[size][name].flat_out()
+                    loads[name].flat_out()
     if arguments.docs:
         rewrite(arguments.docs / "performance.md", results)
         draw(arguments.docs / "img/hits.svg", results)

@@ -34,8 +34,8 @@ def fill(proxy: Proxy, objects: LinkedObjects, count: int) -> float:
     before = resident(proxy.process.pid)
     for first in range(0, count, FILL_STEP):
         objects.read(proxy.s3, range(first, min(first + FILL_STEP, count)))
-        print(f"\r{first:,} of {count:,}", end="", file=sys.stderr)
-    print(file=sys.stderr)
+        if first and first % 1_000_000 == 0:
+            print(f"filled {first:,} of {count:,}", file=sys.stderr)
     if proxy.metric("awning_cache_objects") != count:
         sys.exit("not all of the objects stayed in the cache")
     key = len(f"{BUCKET}/{objects.key(0)}")

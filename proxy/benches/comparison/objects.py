@@ -24,11 +24,12 @@ class Objects:
         return (self.root / BUCKET / key).read_bytes()
 
 
-def write_objects(root: Path, sizes: list[str]) -> Objects:
+def write_objects(root: Path, sizes: list[str], fewer: bool) -> Objects:
     (root / BUCKET).mkdir(parents=True)
     objects, rng = Objects(root, {}), random.Random(0)
     for size in dict.fromkeys(sizes):
         (length, count), first = SIZES[size], len(objects.every_key())
+        count //= 16 if fewer else 1
         keys = [f"{number:06}.bin" for number in range(first, first + count)]
         for key in keys:
             (root / BUCKET / key).write_bytes(rng.randbytes(length))
