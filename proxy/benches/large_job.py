@@ -8,7 +8,6 @@ object throughout.
 import argparse
 import json
 import multiprocessing
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import Client, Proxy
+from harness.usage import cpu_seconds, resident
 
 BUCKET, HOT_KEY = "data", "hot"
 HOT_BYTES = 4096
@@ -71,15 +71,15 @@ class Phases:
     """When each kind of work ran, and how much of the proxy's CPU time it took."""
 
     def __init__(self, proxy: Proxy) -> None:
-        self.proxy = proxy
+        self.pid = proxy.process.pid
         self.cpu: dict[str, list[float]] = {}
         self.spans: dict[str, list[tuple[float, float]]] = {}
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
-        start, used = time.monotonic(), cpu_seconds(self.proxy)
+        start, used = time.monotonic(), cpu_seconds(self.pid)
         yield
-        self.cpu.setdefault(name, []).append(cpu_seconds(self.proxy) - used)
+        self.cpu.setdefault(name, []).append(cpu_seconds(self.pid) - used)
         self.spans.setdefault(name, []).append((start, time.monotonic()))
 
     def seconds(self, name: str) -> list[float]:
@@ -95,16 +95,6 @@ class Phases:
         return rows
 
 
-def cpu_seconds(proxy: Proxy) -> float:
-    fields = Path(f"/proc/{proxy.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def resident(proxy: Proxy) -> int:
-    pages = Path(f"/proc/{proxy.process.pid}/statm").read_text().split()[1]
-    return int(pages) * os.sysconf("SC_PAGE_SIZE")
-
-
 def measure(proxy: Proxy, sampling: str, samples: int, reports: list[bytes]) -> dict[str, str]:
     client, phases = Client(proxy.url, timeout=600), Phases(proxy)
     client.get(BUCKET, HOT_KEY).ok()
@@ -114,7 +104,7 @@ def measure(proxy: Proxy, sampling: str, samples: int, reports: list[bytes]) -> 
     theirs.close()
     with phases.timing("idle"):
         time.sleep(3)
-    empty = resident(proxy)
+    empty = resident(proxy.process.pid)
 
     with phases.timing("indexing"):
         job = {"job": "large", "bucket": BUCKET, "manifest": "manifest", "sampling": sampling}
@@ -130,7 +120,7 @@ def measure(proxy: Proxy, sampling: str, samples: int, reports: list[bytes]) -> 
                 accepted = sum(
                     client.post("/importance", r).ok().json()["accepted"] for r in reports
                 )
-    held, peak = resident(proxy) - empty, proxy.resident_peak() - empty
+    held, peak = resident(proxy.process.pid) - empty, proxy.resident_peak() - empty
 
     ours.send("stop")
     return {

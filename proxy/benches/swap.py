@@ -3,6 +3,7 @@
 Start it with `proxy/benches/run swap` on a quiet machine. For each built-in policy, wrk reads
 cached objects for one window in peace, and for another while swaps to that policy follow each other
 without a pause. It does so at a steady rate, and again as fast as it can. Nothing is pinned.
+As a control, a process that only computes takes the place of the swaps.
 """
 
 import argparse
@@ -13,13 +14,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from hits import BUCKET, KEYS, Server, program, warm
+from comparison.load import Exchange, checked, record
+from comparison.objects import BUCKET
+from comparison.programs import HERE, installed
+from hits import KEYS
 
 from harness import MIB, Proxy, run_awning
 
@@ -97,36 +102,43 @@ def fill(proxy: Proxy, keys: Sequence[str]) -> None:
         sys.exit("not all objects were cached")
 
 
-def window(proxy: Proxy, command: Sequence[str], swap_to: str | None) -> tuple[Any, list[float]]:
-    """Returns what wrk saw, and the seconds that each swap took."""
-    swaps = []
+def window(command: Sequence[str], chore: Callable[[], object] | None) -> tuple[Any, list[float]]:
+    """Returns what wrk saw while `chore` was repeated, and the seconds that each turn took."""
+    seconds = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
-        while swap_to and wrk.poll() is None:
+        while chore and wrk.poll() is None:
             began = time.perf_counter()
-            proxy.set_policy(swap_to)
-            swaps.append(time.perf_counter() - began)
+            chore()
+            seconds.append(time.perf_counter() - began)
         output = wrk.communicate()[0]
     seen = json.loads(output.splitlines()[-1])
     if seen["errors"] or not seen["requests"]:
         sys.exit(f"requests failed:\n{output}")
-    return seen, swaps
+    return seen, seconds
+
+
+def spin() -> None:
+    """Takes a core, as a swap does, and leaves the proxy alone."""
+    sum(range(1_000_000))
 
 
 def print_swaps(proxy: Proxy, folder: Path, arguments: argparse.Namespace, load: str) -> None:
     script = folder / "load.lua"
     pause = f"function delay() return {LOADS[load]} end\n" if LOADS[load] else ""
-    script.write_text(Path(__file__).with_name("hits.lua").read_text() + pause)
-    command = [program("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{arguments.seconds}s"]
+    script.write_text((HERE / "replay.lua").read_text() + pause)
+    command = [installed("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{arguments.seconds}s"]
     command += ["-s", str(script), proxy.url, "--", str(folder / "requests")]
-    for policy in arguments.policies:
-        # This also compiles it.
-        proxy.set_policy(policy)
-        usual, _ = window(proxy, command, None)
-        during, swaps = window(proxy, command, policy)
+    chores: dict[str, Callable[[], object]] = {
+        f"`{policy}`": partial(proxy.set_policy, policy) for policy in arguments.policies
+    }
+    for name, chore in (chores | {"A busy process": spin}).items():
+        chore()  # The first swap also compiles.
+        usual, _ = window(command, None)
+        during, seconds = window(command, chore)
         print_row(
-            f"`{policy}`, {load}",
+            f"{name}, {load}",
             f"{usual['requests'] / usual['microseconds'] * 1e6:,.0f}",
-            f"{median(swaps) * 1000:.0f} ({max(swaps) * 1000:.0f})",
+            "" if chore is spin else f"{median(seconds) * 1000:.0f} ({max(seconds) * 1000:.0f})",
             f"{usual['p99'] / 1000:.2f}",
             f"{during['p99'] / 1000:.2f}",
             f"{during['p99'] / usual['p99']:.1f}",
@@ -143,10 +155,10 @@ def main() -> None:
         with Proxy(folder / "origin", keys=KEYS, memory=memory, ttl="forever") as proxy:
             fill(proxy, keys)
             read = random.Random(0).sample(keys, min(len(keys), 5000))
-            server = Server("Awning", proxy.process.pid, proxy.s3)
-            warm(server, {f"/{BUCKET}/{key}": BODY for key in read}, folder / "requests")
+            gets = (Exchange("GET", f"/{BUCKET}/{key}", expected=BODY) for key in read)
+            record(proxy.s3, checked(proxy.s3, gets), folder / "requests")
             print(f"\nWith {len(keys):,} objects cached:\n")
-            columns = ["Swap ms (slowest)", "Usual p99 ms", "p99 ms in swaps", "Ratio"]
+            columns = ["Swap ms (slowest)", "Usual p99 ms", "p99 ms meanwhile", "Ratio"]
             print_header("Policy and load", "Hits/s", *columns)
             for load in LOADS:
                 print_swaps(proxy, folder, arguments, load)
