@@ -1,7 +1,11 @@
 """Real modules that are not policies, and the rogue policy, which misbehaves on request."""
 
+import atexit
+import fcntl
 import functools
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,7 +86,13 @@ def build(crate: Path) -> Path:
 
 @functools.cache
 def rogue() -> Path:
-    return build(REPOSITORY / "proxy/tests/rogue")
+    """This process's own copy, since a build by another pytest worker rewrites the file."""
+    crate = REPOSITORY / "proxy/tests/rogue"
+    folder = tempfile.mkdtemp(prefix="awning-rogue-")
+    atexit.register(shutil.rmtree, folder)
+    with (crate / "Cargo.toml").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return Path(shutil.copy(build(crate), folder))
 
 
 def upload_rogue(proxy: Proxy, fault: int = 0, late: bool = False, route: str = "") -> Response:

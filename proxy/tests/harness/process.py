@@ -1,6 +1,9 @@
 """Child processes that see none of the developer's credentials or settings."""
 
+import contextlib
+import itertools
 import os
+import random
 import socket
 import subprocess
 import time
@@ -19,6 +22,8 @@ ISOLATION = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "MINIO_UPDATE": "off",
 }
+
+_port_turns = itertools.count(random.SystemRandom().randrange(1000))
 
 
 def is_ambient(name: str) -> bool:
@@ -58,9 +63,15 @@ def run_awning(
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A port that stays free for the caller, whatever other tests start meanwhile."""
+    # Linux gives out ports from 32768 up, and each pytest worker has a thousand of its own below.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    for turn in itertools.islice(_port_turns, 1000):
+        port = 20_000 + worker % 12 * 1000 + turn % 1000
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def wait_until(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
