@@ -30,24 +30,29 @@ pub type Id = u32;
 /// A value for every id, which is the default until it is set.
 #[derive(Default)]
 pub struct Table<T> {
-    values: Vec<T>,
+    /// Wasm never gives memory back, so one list that doubled would leave as much again behind it.
+    pages: Vec<Box<[T; PAGE]>>,
     unset: T,
 }
+
+const PAGE: usize = 1024;
 
 impl<T> std::ops::Index<Id> for Table<T> {
     type Output = T;
 
     fn index(&self, id: Id) -> &T {
-        self.values.get(id as usize).unwrap_or(&self.unset)
+        self.pages.get(id as usize / PAGE).map_or(&self.unset, |page| &page[id as usize % PAGE])
     }
 }
 
 impl<T: Default> std::ops::IndexMut<Id> for Table<T> {
     fn index_mut(&mut self, id: Id) -> &mut T {
-        if id as usize >= self.values.len() {
-            self.values.resize_with(id as usize + 1, T::default);
+        while id as usize / PAGE >= self.pages.len() {
+            // Made on the heap, since a page of large values would not fit the stack.
+            self.pages
+                .extend(std::iter::repeat_with(T::default).take(PAGE).collect::<Box<[T]>>().try_into().ok());
         }
-        &mut self.values[id as usize]
+        &mut self.pages[id as usize / PAGE][id as usize % PAGE]
     }
 }
 
