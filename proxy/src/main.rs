@@ -41,6 +41,8 @@ enum Command {
     Run(run::Args),
     /// Load any S3 endpoint, and report throughput and latency
     Bench(bench::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A mistake in what was typed or configured, which exits with 2.
@@ -92,6 +94,12 @@ fn run() -> anyhow::Result<()> {
             }
             Command::Run(args) => run::run(&args),
             Command::Bench(args) => bench::run(&args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "awning", &mut script);
+                output::line(String::from_utf8_lossy(&script));
+                Ok(())
+            }
         }
     });
     runtime.shutdown_background();

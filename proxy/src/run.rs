@@ -50,6 +50,14 @@ fn choose_node(args: &Args) -> Result<Result<u32, String>, Usage> {
             let nodes: Vec<_> = machine.nodes.iter().map(|it| it.id.to_string()).collect();
             Err(Usage(format!("there is no node {node}; the nodes are {}", nodes.join(", "))))
         }
+        (None, Some(_))
+            if std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|listed| listed.contains("MIG-")) =>
+        {
+            Ok(Err(
+                "sysfs does not show which GPU a MIG device is on, so the command runs unbound; give --node"
+                    .into(),
+            ))
+        }
         (None, Some(number)) => {
             let gpus =
                 visible(machine.of_kind(Kind::Gpu).collect(), std::env::var("CUDA_VISIBLE_DEVICES").ok());
@@ -88,7 +96,9 @@ fn visible(gpus: Vec<&Device>, listed: Option<String>) -> Vec<&Device> {
 fn bind(id: u32) -> Result<(), String> {
     let node = awning_numa::usable_nodes().into_iter().find(|node| node.id == Some(id));
     node.ok_or_else(|| {
-        format!("node {id} has no CPU or no memory that this process may use, so the command runs unbound")
+        format!(
+            "node {id} has no CPU or no memory that this process may use, so the command is not bound to it"
+        )
     })?
     .pin_thread();
     awning_numa::bind_memory(id)

@@ -27,6 +27,43 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
         });
         table(&["PARTITION", "NODE", "USED", "CAPACITY", "OBJECTS", "EVICTIONS"], partitions);
         line("");
+        let drives = items(&status["drives"]).iter().map(|it| {
+            let mode = if it["direct_io"] == true { "direct" } else { "buffered" }.to_owned();
+            vec![
+                plain(&it["path"]),
+                plain(&it["node"]),
+                size(&it["bytes"]),
+                size(&it["capacity"]),
+                plain(&it["objects"]),
+                mode,
+            ]
+        });
+        if drives.len() > 0 {
+            table(&["DRIVE", "NODE", "USED", "CAPACITY", "OBJECTS", "I/O"], drives);
+            line("");
+        }
+        let peers = items(&status["peers"]).iter().map(|it| {
+            let state = if it["self"] == true {
+                "this node"
+            } else if it["reachable"] == true {
+                "up"
+            } else {
+                "unreachable"
+            };
+            vec![
+                plain(&it["address"]),
+                percent(&it["share"]),
+                size(&it["bytes"]),
+                size(&it["capacity"]),
+                percent(&it["hit_ratio"]),
+                state.to_owned(),
+            ]
+        });
+        if peers.len() > 0 {
+            table(&["ADDRESS", "SHARE", "USED", "CAPACITY", "HIT RATIO", "STATE"], peers);
+            status["cluster"]["error"].is_string().then(|| line(plain(&status["cluster"]["error"])));
+            line("");
+        }
         let jobs = items(&status["jobs"]).iter().map(|job| {
             let ignored =
                 items(&job["ignored_params"]).iter().map(|name| format!(" (ignored: {})", plain(name)));

@@ -46,6 +46,37 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a duration from 1ms to 24h".to_owned())
 }
 
+pub(crate) fn lease(text: &str) -> Result<Duration, String> {
+    Some(timeout(text)?)
+        .filter(|lease| lease.as_millis() >= 250)
+        .ok_or_else(|| "give at least 250ms".to_owned())
+}
+
+pub(crate) fn expiry(text: &str) -> Result<Duration, String> {
+    Some(duration_or_forever(text)?)
+        .filter(|expiry| expiry.as_secs() >= 1)
+        .ok_or_else(|| "give at least 1s, or forever".to_owned())
+}
+
+pub(crate) fn count(text: &str) -> Result<usize, String> {
+    let count = text.trim().replace('_', "").parse().ok().filter(|count| (1..=1 << 30).contains(count));
+    count.ok_or_else(|| format!("give a whole number from 1 to {}", 1 << 30))
+}
+
+/// For other machines to resolve.
+pub(crate) fn host_and_port(text: &str) -> Result<String, String> {
+    match text.trim().parse::<http::uri::Authority>() {
+        Ok(address)
+            if address.port_u16().is_some_and(|port| port > 0)
+                && !text.contains('@')
+                && !address.host().is_empty() =>
+        {
+            Ok(address.to_string())
+        }
+        _ => Err("give a host and a port, such as node-1:8640".to_owned()),
+    }
+}
+
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| "give an address and a port, such as 127.0.0.1:8640".to_owned())

@@ -8,7 +8,7 @@ mod remote;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use awning_wasm::{MAX_MODULE_SIZE, Module, Policy};
+use awning_wasm::{Module, Policy};
 pub(crate) use remote::{print_policy, print_shadow};
 
 use crate::admin_client::Args;
@@ -103,11 +103,7 @@ fn read_file(name_or_file: &str) -> Result<Option<Vec<u8>>> {
             !path.is_dir(),
             "it is a folder; give the .wasm file that `awning policy build` prints"
         );
-        anyhow::ensure!(
-            path.metadata()?.len() <= MAX_MODULE_SIZE as u64,
-            "it is larger than {} MiB",
-            MAX_MODULE_SIZE >> 20
-        );
+        anyhow::ensure!(path.metadata()?.len() <= 1 << 30, "it is larger than 1 GiB");
         Ok(std::fs::read(path)?)
     };
     is_file.then(read).transpose().with_context(|| format!("cannot read the policy {path:?}"))

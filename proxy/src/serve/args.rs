@@ -11,7 +11,7 @@ use crate::{logging, values};
 #[derive(clap::Parser)]
 #[command(args_override_self = true)]
 #[command(
-    after_help = "Secrets have no flags: set AWNING_ACCESS_KEY, AWNING_SECRET_KEY and AWNING_ADMIN_TOKEN, or use --config."
+    after_help = "Secrets have no flags: set AWNING_ACCESS_KEY, AWNING_SECRET_KEY, AWNING_ADMIN_TOKEN and AWNING_CLUSTER_SECRET, or use --config."
 )]
 pub(crate) struct Args {
     /// A TOML file of these settings, and of keys. Flags and the environment beat it
@@ -47,9 +47,9 @@ pub(crate) struct Args {
     /// How many parts the cache has. They are dealt round the NUMA nodes [default: one per node]
     #[arg(long, env = "AWNING_PARTITIONS", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(super) partitions: Option<u16>,
-    /// A built-in policy or a .wasm file
-    #[arg(long, env = "AWNING_POLICY", default_value = "shade", value_name = "NAME|FILE")]
-    pub(super) policy: String,
+    /// A built-in policy or a .wasm file [default: shade]
+    #[arg(long, env = "AWNING_POLICY", value_name = "NAME|FILE")]
+    pub(super) policy: Option<String>,
     /// A parameter of the policy
     #[arg(long, env = "AWNING_POLICY_PARAM", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = values::param)]
     pub(super) policy_param: Vec<(String, String)>,
@@ -77,4 +77,85 @@ pub(crate) struct Args {
     /// The form of the log on standard error
     #[arg(long, env = "AWNING_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub(super) log_format: logging::Format,
+    #[command(flatten)]
+    pub(super) disk: Disk,
+    #[command(flatten)]
+    pub(super) cluster: Cluster,
+    #[command(flatten)]
+    pub(super) limits: Limits,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Disk")]
+pub(super) struct Disk {
+    /// Keep jobs, scores, plans and the policy here, so that they survive a restart
+    #[arg(long, env = "AWNING_STATE_DIR", value_name = "DIR")]
+    pub(super) state_dir: Option<PathBuf>,
+    /// A folder for the disk tier. Give one on each drive
+    #[arg(long, env = "AWNING_DISK_DIR", value_name = "DIR", value_delimiter = ',')]
+    pub(super) disk_dir: Vec<PathBuf>,
+    /// The disk tier's budget, for all drives together
+    #[arg(long, env = "AWNING_DISK", value_name = "SIZE", value_parser = values::budget)]
+    pub(super) disk: Option<u64>,
+    /// The most that is written to a drive in a second
+    #[arg(long, env = "AWNING_DISK_WRITE_RATE", default_value = "512MiB", value_name = "SIZE", value_parser = values::budget)]
+    pub(super) disk_write_rate: u64,
+    /// Let clients on this host read the disk tier's files, and so all that it holds
+    #[arg(long, env = "AWNING_DIRECT_READS", value_parser = BoolishValueParser::new())]
+    pub(super) direct_reads: bool,
+    /// How long a direct read may take
+    #[arg(long, env = "AWNING_LEASE_TIME", default_value = "30s", value_name = "DURATION", value_parser = values::timeout)]
+    pub(super) lease_time: Duration,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(super) struct Cluster {
+    /// Pool with other nodes through Valkey or Redis: redis://, redis+sentinel:// or redis+cluster://, or rediss for TLS
+    #[arg(long, env = "AWNING_CLUSTER", hide_env_values = true, value_name = "URL")]
+    pub(super) cluster: Option<String>,
+    /// Where other nodes reach this one's data port [default: the --listen address]
+    #[arg(long, env = "AWNING_ADVERTISE", value_name = "HOST:PORT", value_parser = values::host_and_port)]
+    pub(super) advertise: Option<String>,
+    /// How long a silent node still counts as a member
+    #[arg(long, env = "AWNING_CLUSTER_LEASE", default_value = "5s", value_name = "DURATION", value_parser = values::lease)]
+    pub(super) cluster_lease: Duration,
+    /// PEM certificates to trust for Valkey and for other nodes [default: $AWS_CA_BUNDLE]
+    #[arg(long, env = "AWNING_CLUSTER_CA", value_name = "FILE")]
+    pub(super) cluster_ca: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub(super) struct Limits {
+    /// The longest body of /job or /plan
+    #[arg(long, env = "AWNING_MAX_JOB_BODY", default_value = "512MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(super) max_job_body: u64,
+    /// The longest body of the other training routes
+    #[arg(long, env = "AWNING_MAX_BODY", default_value = "64MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(super) max_body: u64,
+    /// The largest policy that may be uploaded
+    #[arg(long, env = "AWNING_MAX_MODULE", default_value = "64MiB", value_name = "SIZE", value_parser = values::size)]
+    pub(super) max_module: u64,
+    /// The most samples in a job
+    #[arg(long, env = "AWNING_MAX_SAMPLES", default_value = "200000000", value_name = "COUNT", value_parser = values::count)]
+    pub(super) max_samples: usize,
+    /// The most jobs
+    #[arg(long, env = "AWNING_MAX_JOBS", default_value = "1000", value_name = "COUNT", value_parser = values::count)]
+    pub(super) max_jobs: usize,
+    /// The most items in a request to /batch or /locate
+    #[arg(long, env = "AWNING_MAX_BATCH", default_value = "65536", value_name = "COUNT", value_parser = values::count)]
+    pub(super) max_batch: usize,
+    /// The most connections to the data port
+    #[arg(long, env = "AWNING_MAX_CONNECTIONS", default_value = "10000", value_name = "COUNT", value_parser = values::count)]
+    pub(super) max_connections: usize,
+    /// How long a client has for a request's head, and a new connection for its first
+    #[arg(long, env = "AWNING_HEADER_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = values::timeout)]
+    pub(super) header_timeout: Duration,
+    /// How long a connection may be idle between requests
+    #[arg(long, env = "AWNING_IDLE_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = values::timeout)]
+    pub(super) idle_timeout: Duration,
+    /// How long a job may be idle before it is forgotten
+    #[arg(long, env = "AWNING_JOB_EXPIRY", default_value = "24h", value_name = "DURATION", value_parser = values::expiry)]
+    pub(super) job_expiry: Duration,
 }

@@ -13,18 +13,19 @@ use toml::{Table, Value};
 use super::Args;
 use crate::Usage;
 
-const SECRETS: [&str; 4] = ["keys", "access_key", "secret_key", "admin_token"];
+const SECRETS: [&str; 5] = ["keys", "access_key", "secret_key", "admin_token", "cluster_secret"];
 
 pub(super) struct Settings {
     pub(super) args: Args,
     pub(super) keys: Vec<Key>,
     pub(super) admin_token: Option<String>,
+    pub(super) cluster_secret: Option<String>,
 }
 
 pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Settings, Usage> {
     let in_file = |problem: String| Usage(format!("in {:?}: {problem}", config.unwrap_or("".as_ref())));
     let mut file = config.map(read).transpose().map_err(in_file)?.unwrap_or_default();
-    let [listed, access_key, secret_key, admin_token] = SECRETS.map(|name| file.remove(name));
+    let [listed, access_key, secret_key, admin_token, cluster_secret] = SECRETS.map(|name| file.remove(name));
 
     let mut flags = vec![OsString::from("awning serve")];
     for (name, value) in &file {
@@ -58,7 +59,12 @@ pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Sett
         _ => return Err(Usage("set both AWNING_ACCESS_KEY and AWNING_SECRET_KEY, or neither".into())),
     }
     check_keys(&keys).map_err(Usage)?;
-    Ok(Settings { args, keys, admin_token: secret("AWNING_ADMIN_TOKEN", "admin_token", admin_token)? })
+    Ok(Settings {
+        args,
+        keys,
+        admin_token: secret("AWNING_ADMIN_TOKEN", "admin_token", admin_token)?,
+        cluster_secret: secret("AWNING_CLUSTER_SECRET", "cluster_secret", cluster_secret)?,
+    })
 }
 
 fn read(path: &Path) -> Result<Table, String> {
@@ -97,7 +103,7 @@ fn flags_of(name: &str, value: &Value) -> Result<Vec<String>, String> {
         (Value::Table(params), _) if name == "policy_param" => {
             Ok(params.iter().map(|(param, value)| format!("{flag}={param}={}", text(value))).collect())
         }
-        (Value::Array(params), _) if name == "policy_param" => {
+        (Value::Array(params), _) if matches!(name, "policy_param" | "disk_dir") => {
             Ok(params.iter().map(|it| format!("{flag}={}", text(it))).collect())
         }
         (Value::Table(_) | Value::Array(_) | Value::Boolean(_), _) => {

@@ -1,4 +1,4 @@
-//! A client's socket: TLS, and the timeouts that free what a silent client holds.
+//! A client's socket: TLS, and the timeout that frees what a client who stops reading holds.
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
@@ -9,15 +9,18 @@ use awning_s3::{STALLED_WRITE, Transport};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-/// For a new connection's first bytes, and for its handshake.
-const GREETING: Duration = Duration::from_secs(60);
+/// How many connections are being turned away at most, and for how long each.
+static REFUSING: Semaphore = Semaphore::const_new(256);
+const REFUSAL: Duration = Duration::from_secs(2);
+const SLOW_DOWN: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?><Error><Code>SlowDown</Code>\
+    <Message>The proxy has as many connections as --max-connections allows.</Message></Error>";
 
 pub(super) enum Stream {
     Tcp(TcpStream),
@@ -26,17 +29,46 @@ pub(super) enum Stream {
 }
 
 impl Stream {
+    pub(super) fn is_local(&self) -> bool {
+        let socket = match self {
+            Self::Tcp(socket) => socket,
+            Self::Tls(stream) => stream.get_ref().0,
+            Self::Unix(_) => return true,
+        };
+        let ends = socket.peer_addr().ok().zip(socket.local_addr().ok());
+        ends.is_some_and(|(peer, own)| peer.ip() == own.ip() || peer.ip().to_canonical().is_loopback())
+    }
+
+    /// Answers the first request with `SlowDown`.
+    pub(super) fn refuse(self, tls: Option<TlsAcceptor>) {
+        let Ok(turn) = REFUSING.try_acquire() else { return };
+        tokio::spawn(timeout(REFUSAL, async move {
+            let (_turn, mut stream) = (turn, self.secure(tls).await?);
+            // A client may take a reply that comes before its request for a broken connection.
+            stream.read_u8().await.ok()?;
+            let head =
+                "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: application/xml";
+            stream
+                .write_all(
+                    format!("{head}\r\ncontent-length: {}\r\n\r\n{SLOW_DOWN}", SLOW_DOWN.len()).as_bytes(),
+                )
+                .await
+                .ok()?;
+            stream.shutdown().await.ok()?;
+            // Closing with bytes unread would reset the connection, and the reply could be lost.
+            tokio::io::copy(&mut stream.take(1 << 20), &mut tokio::io::sink()).await.ok()
+        }));
+    }
+
     pub(super) async fn secure(self, tls: Option<TlsAcceptor>) -> Option<Guarded> {
         if let Self::Tcp(socket) = &self {
             let _ = socket.set_nodelay(true);
         }
         let stream = match (self, tls) {
-            (Self::Tcp(socket), Some(tls)) => {
-                Self::Tls(Box::new(timeout(GREETING, tls.accept(socket)).await.ok()?.ok()?))
-            }
+            (Self::Tcp(socket), Some(tls)) => Self::Tls(Box::new(tls.accept(socket).await.ok()?)),
             (plain, _) => plain,
         };
-        Some(Guarded { stream, timer: Some(Box::pin(sleep(GREETING))), has_spoken: false })
+        Some(Guarded { is_local: stream.is_local(), stream, timer: None })
     }
 }
 
@@ -50,17 +82,22 @@ macro_rules! pinned {
     };
 }
 
-/// A stream that fails when its client never speaks, or stops reading.
+/// A stream that fails when its client stops reading.
 pub(super) struct Guarded {
     stream: Stream,
     timer: Option<Pin<Box<Sleep>>>,
-    has_spoken: bool,
+    is_local: bool,
 }
 
 impl Guarded {
-    pub(super) async fn serve_admin(self, router: awning_admin::Router, mut stop: watch::Receiver<()>) {
+    pub(super) async fn serve_admin(
+        self,
+        router: awning_admin::Router,
+        patience: Duration,
+        mut stop: watch::Receiver<()>,
+    ) {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(10 * GREETING);
+        builder.timer(TokioTimer::new()).header_read_timeout(patience);
         let mut connection =
             pin!(builder.serve_connection(TokioIo::new(self), TowerToHyperService::new(router)));
         tokio::select! {
@@ -84,6 +121,10 @@ impl Transport for Guarded {
     fn socket(&self) -> Option<&TcpStream> {
         if let Stream::Tcp(socket) = &self.stream { Some(socket) } else { None }
     }
+
+    fn is_local(&self) -> bool {
+        self.is_local
+    }
 }
 
 impl AsyncRead for Guarded {
@@ -92,12 +133,7 @@ impl AsyncRead for Guarded {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let progress = pinned!(self.stream, poll_read(context, buffer));
-        if self.has_spoken {
-            return progress;
-        }
-        self.has_spoken = progress.is_ready();
-        self.watch(context, progress)
+        pinned!(self.stream, poll_read(context, buffer))
     }
 }
 

@@ -25,6 +25,10 @@ impl Listener {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            if address.ip().is_loopback() {
+                // Nothing is congested on loopback, and pacing there, as BBR does it, doubles the cost of a large reply.
+                let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
+            }
             socket.bind(address)?;
             let address = socket.local_addr()?;
             io::Result::Ok((Self::Tcp(socket.listen(BACKLOG)?), address))

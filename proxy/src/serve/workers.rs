@@ -1,11 +1,11 @@
-//! The threads that serve the data port: one for each CPU of the partitions' nodes, pinned to its node.
+//! The threads that serve the data port: one for each CPU, pinned to its node.
 //!
 //! Each has a runtime of its own, and a connection stays on one. So a request wakes no other thread.
 
 use std::io;
 use std::sync::Arc;
 
-use awning_numa::Node;
+use awning_numa::{Node, Topology};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::{Builder, Handle};
 
@@ -15,7 +15,8 @@ use super::connection::Stream;
 const BLOCKING_THREADS: usize = 64;
 
 struct Worker {
-    node: Node,
+    /// All CPUs of its node, even those that this process may not use: a client can be on any.
+    cpus: Vec<usize>,
     runtime: Handle,
     /// Each open connection holds a clone.
     load: Arc<()>,
@@ -24,19 +25,23 @@ struct Worker {
 pub(super) struct Workers(Vec<Worker>);
 
 impl Workers {
-    pub(super) fn start(partitions: &[Node]) -> io::Result<Self> {
-        let mut nodes = partitions.to_vec();
-        nodes.sort_by_key(|node| node.id);
-        nodes.dedup();
+    pub(super) fn start() -> io::Result<Self> {
+        let (nodes, machine) = (awning_numa::usable_nodes(), Topology::read("/".as_ref()));
         // Fewer than the CPUs where a cgroup has a quota.
-        let each = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(nodes.len());
+        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+        let total: usize = nodes.iter().map(|node| node.cpus.len()).sum();
+        let count = |node: &Node| (node.cpus.len() * allowed.min(total)).div_ceil(total);
         let start = |(number, node): (usize, &Node)| {
             let runtime =
                 Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
-            let (worker, node) = (
-                Worker { node: node.clone(), runtime: runtime.handle().clone(), load: Arc::new(()) },
-                node.clone(),
-            );
+            let cpus = machine
+                .nodes
+                .iter()
+                .find(|it| Some(it.id) == node.id)
+                .map_or(&node.cpus, |it| &it.cpus)
+                .clone();
+            let (worker, node) =
+                (Worker { cpus, runtime: runtime.handle().clone(), load: Arc::new(()) }, node.clone());
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
                 node.pin_thread();
                 awning_engine::set_worker_node(node.id);
@@ -44,7 +49,7 @@ impl Workers {
             })?;
             Ok(worker)
         };
-        let places = nodes.iter().flat_map(|node| std::iter::repeat_n(node, each.min(node.cpus.len())));
+        let places = nodes.iter().flat_map(|node| std::iter::repeat_n(node, count(node)));
         places.enumerate().map(start).collect::<io::Result<_>>().map(Self)
     }
 
@@ -53,14 +58,10 @@ impl Workers {
         &self,
         stream: Stream,
         serve: impl FnOnce(Stream) -> F + Send + 'static,
-    ) {
+    ) -> Option<tokio::task::AbortHandle> {
         let cpu = client_cpu(&stream);
-        let is_far = |worker: &Worker| cpu.is_some_and(|cpu| !worker.node.cpus.contains(&cpu));
-        let Some(worker) =
-            self.0.iter().min_by_key(|worker| (is_far(worker), Arc::strong_count(&worker.load)))
-        else {
-            return;
-        };
+        let is_far = |worker: &Worker| cpu.is_some_and(|cpu| !worker.cpus.contains(&cpu));
+        let worker = self.0.iter().min_by_key(|worker| (is_far(worker), Arc::strong_count(&worker.load)))?;
         // A socket must be registered with the runtime that polls it.
         let moved: Box<dyn FnOnce() -> io::Result<Stream> + Send> = match stream {
             Stream::Tcp(socket) => {
@@ -74,12 +75,13 @@ impl Workers {
             secured => Box::new(|| Ok(secured)),
         };
         let load = worker.load.clone();
-        worker.runtime.spawn(async move {
+        let task = worker.runtime.spawn(async move {
             if let Ok(stream) = moved() {
                 serve(stream).await;
             }
             drop(load);
         });
+        Some(task.abort_handle())
     }
 }
 
@@ -87,10 +89,7 @@ impl Workers {
 fn client_cpu(stream: &Stream) -> Option<usize> {
     match stream {
         // Loopback packets are received on the CPU that sent them.
-        Stream::Tcp(socket)
-            if socket.peer_addr().ok()?.ip() == socket.local_addr().ok()?.ip()
-                || socket.peer_addr().ok()?.ip().is_loopback() =>
-        {
+        Stream::Tcp(socket) if stream.is_local() => {
             rustix::net::sockopt::socket_incoming_cpu(socket).ok().map(|cpu| cpu as usize)
         }
         Stream::Unix(socket) => {

@@ -36,7 +36,7 @@ async fn place(body: Body) -> Result<Place, Error> {
 
 pub(crate) async fn invalidate(State(admin): Shared, body: Body) -> Answer<Value> {
     let Place { bucket, prefix } = place(body).await?;
-    Ok(Json(json!({ "invalidated": admin.engine.invalidate(&bucket, &prefix).await? })))
+    Ok(Json(json!({ "invalidated": admin.engine.invalidate(bucket, prefix).await? })))
 }
 
 /// Warming stops when the caller hangs up.

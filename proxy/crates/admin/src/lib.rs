@@ -1,6 +1,7 @@
-//! The admin port: health, metrics, status, the policy, and the cache's contents.
+//! The admin port: the dashboard, health, metrics, status, the policy, and the cache's contents.
 
 mod cache;
+mod dashboard;
 mod metrics;
 mod policy;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 pub use self::metrics::Metrics;
 use awning_core::{Error, refuse_web_pages};
+use awning_engine::training::{Caller, Route};
 use awning_engine::{Engine, json};
 use axum::Json;
 pub use axum::Router;
@@ -17,14 +19,14 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post, put};
+use axum::routing::{get, post, put};
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-const MAX_JSON: usize = 1 << 20;
+const MAX_JSON: (u64, &str) = (1 << 20, "the limit for JSON");
 
 pub struct Admin {
     pub engine: Arc<Engine>,
@@ -32,6 +34,7 @@ pub struct Admin {
     pub token: Option<String>,
     /// Whether a port without a token is open to all, and not only to programs on this machine.
     pub allow_anonymous: bool,
+    pub max_module: u64,
 }
 
 type Shared = State<Arc<Admin>>;
@@ -47,9 +50,10 @@ impl Admin {
             .route("/policies", get(policy::list))
             .route("/invalidate", post(cache::invalidate))
             .route("/warm", post(cache::warm))
-            .route("/jobs/{name}", delete(delete_job))
+            .route("/jobs/{name}", get(show_job).delete(delete_job))
             .route("/jobs/{name}/params", put(set_job_params))
             .route_layer(middleware::from_fn_with_state(admin.clone(), guard))
+            .merge(dashboard::routes())
             .route("/healthz", get(async || "ok\n"))
             .route("/metrics", get(metrics::scrape))
             .fallback(async || {
@@ -106,16 +110,16 @@ async fn guard(State(admin): Shared, request: Request, next: Next) -> Result<Res
 }
 
 /// A body that says it is too long is refused unread.
-async fn read_body(body: Body, limit: usize) -> Result<Bytes, Error> {
-    let mut least = usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
+async fn read_body(body: Body, (limit, name): (u64, &str)) -> Result<Bytes, Error> {
+    let mut least = axum::body::HttpBody::size_hint(&body).lower();
     let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
     while least <= limit {
         let next = chunks.try_next().await.map_err(|_| Error::invalid("the body was cut short"))?;
         let Some(chunk) = next else { return Ok(whole.into()) };
         whole.extend_from_slice(&chunk);
-        least = whole.len();
+        least = whole.len() as u64;
     }
-    Err(Error::too_large(format!("the body is longer than the limit of {} MiB", limit >> 20)))
+    Err(Error::too_large(format!("the body is longer than {name}, which is {limit} bytes")))
 }
 
 async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
@@ -123,18 +127,26 @@ async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
 }
 
 async fn status(State(admin): Shared) -> Answer<Value> {
-    Ok(Json(awning_engine::blocking(move || Ok(admin.engine.status())).await?))
+    Ok(Json(admin.engine.status().await?))
+}
+
+async fn show_job(State(admin): Shared, Path(name): Path<String>) -> Answer<Value> {
+    Ok(Json(awning_engine::blocking(move || admin.engine.job_details(&name)).await?))
 }
 
 async fn delete_job(State(admin): Shared, Path(name): Path<String>) -> Answer<Value> {
-    admin.engine.delete_job(&name)?;
+    admin.engine.delete_job(name.clone()).await?;
     Ok(Json(json!({ "deleted": name })))
 }
 
 async fn set_job_params(
     State(admin): Shared,
-    Path(name): Path<String>,
+    Path(job): Path<String>,
     body: Body,
-) -> Answer<awning_engine::training::JobStatus> {
-    Ok(Json(admin.engine.set_job_params(&name, read_json(body).await?)?))
+) -> Result<impl IntoResponse, Failure> {
+    let (operator, body) = (Caller { id: "", buckets: None }, read_body(body, MAX_JSON).await?);
+    Ok((
+        [(CONTENT_TYPE, "application/json")],
+        admin.engine.train(&operator, Route::Params { job }, body).await?.body,
+    ))
 }

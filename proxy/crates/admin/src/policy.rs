@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use awning_core::Error;
 use awning_engine::policy::{PolicyStatus, ShadowStatus, refused};
 use awning_engine::{blocking, json};
-use awning_wasm::{Given, MAX_MODULE_SIZE, Module, Policy, builtin};
+use awning_wasm::{Given, Module, Policy, builtin};
 use axum::Json;
 use axum::extract::{Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
@@ -28,7 +28,8 @@ async fn requested(admin: &Admin, request: Request) -> Result<Policy, Error> {
     let Query(query) = Query::<BTreeMap<String, String>>::try_from_uri(&head.uri)
         .map_err(|error| Error::invalid(error.body_text()))?;
     let mut params: Given = query.into_iter().map(|(name, value)| (name, value.into())).collect();
-    let (body, active) = (read_body(body, MAX_MODULE_SIZE).await?, admin.engine.active_policy());
+    let (body, active) =
+        (read_body(body, (admin.max_module, "--max-module")).await?, admin.engine.active_policy());
     let is_json = match head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
         Some(b"application/wasm") => false,
         Some(kind) if kind.starts_with(b"application/json") => true,

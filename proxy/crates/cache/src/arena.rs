@@ -23,7 +23,7 @@ const HEADER: usize = rlsf::GRANULARITY / 2;
 /// Holes smaller than this wait to merge with a neighbour.
 const SMALLEST_SPLIT: usize = 256;
 /// An entry's share of the heap: its handle, its index slot and its ledger slot.
-const BOOKKEEPING: u64 = 144;
+const BOOKKEEPING: u64 = 112;
 
 /// The block that holds `len` bytes. It is rounded up to a TLSF size class, at most 1.6% more, because
 /// TLSF looks only in classes that surely fit: any other size would never find its own kind of hole.
@@ -108,7 +108,8 @@ impl Arena {
                 None => {
                     allocation = Some(Allocation {
                         arena: self.clone(),
-                        first: extent,
+                        start,
+                        first_end: extent.end,
                         rest: None,
                         lent: AtomicBool::new(false),
                     })
@@ -131,7 +132,9 @@ struct Extents(Vec<Extent>);
 
 pub(crate) struct Allocation {
     arena: Arc<Arena>,
-    first: Extent,
+    /// The first extent, in two fields so that `lent` fits beside them.
+    start: NonNull<u8>,
+    first_end: u32,
     /// Boxed, since nearly every allocation has none.
     rest: Option<Box<Extents>>,
     lent: AtomicBool,
@@ -143,12 +146,16 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
+    fn first(&self) -> Extent {
+        Extent { start: self.start, end: self.first_end }
+    }
+
     fn rest(&self) -> &[Extent] {
         self.rest.as_ref().map_or(&[], |rest| &rest.0)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.rest().last().unwrap_or(&self.first).end as usize
+        self.rest().last().map_or(self.first_end, |last| last.end) as usize
     }
 
     pub(crate) fn mark_lent(&self) {
@@ -158,12 +165,12 @@ impl Allocation {
     }
 
     fn locate(&self, offset: usize) -> Option<(NonNull<u8>, usize)> {
-        let (extent, begins) = if offset < self.first.end as usize {
-            (&self.first, 0)
+        let (extent, begins) = if offset < self.first_end as usize {
+            (self.first(), 0)
         } else {
             let rest = self.rest();
             let at = rest.partition_point(|extent| extent.end as usize <= offset);
-            (rest.get(at)?, at.checked_sub(1).map_or(self.first.end, |before| rest[before].end) as usize)
+            (*rest.get(at)?, at.checked_sub(1).map_or(self.first_end, |before| rest[before].end) as usize)
         };
         // SAFETY: `begins <= offset < extent.end`, so the pointer stays inside the extent.
         Some((unsafe { extent.start.add(offset - begins) }, extent.end as usize - offset))
@@ -190,7 +197,7 @@ impl Drop for Allocation {
             offset += len;
         }
         let (mut tlsf, mut begins, mut freed) = (self.arena.tlsf.lock(), 0, BOOKKEEPING);
-        for extent in std::iter::once(&self.first).chain(self.rest()) {
+        for extent in std::iter::once(&self.first()).chain(self.rest()) {
             // SAFETY: this allocator gave the extent with this alignment, and no borrow outlives `self`.
             unsafe { tlsf.deallocate(extent.start, 1) };
             freed += block_size((extent.end - begins) as usize) as u64;

@@ -28,18 +28,28 @@ pub struct Item<'a> {
 /// Immutable but for its time of validation. Its memory counts until the last holder lets go.
 pub struct Entry {
     pub(crate) bytes: Allocation,
-    pub(crate) hash: u64,
+
     pub(crate) checked: AtomicU64,
     pub(crate) id: EntryId,
     pub(crate) meta_at: u16,
     pub(crate) data_at: u16,
 }
 
-impl Entry {
-    pub fn key(&self) -> &[u8] {
-        &self.bytes.slice_from(0)[..self.meta_at.into()]
+impl crate::Cached for Entry {
+    fn id(&self) -> EntryId {
+        self.id
     }
 
+    fn hash(&self) -> u64 {
+        awning_core::key_hash(self.key())
+    }
+
+    fn key(&self) -> &[u8] {
+        &self.bytes.slice_from(0)[..self.meta_at.into()]
+    }
+}
+
+impl Entry {
     pub fn meta(&self) -> &[u8] {
         &self.bytes.slice_from(0)[self.meta_at.into()..self.data_at.into()]
     }

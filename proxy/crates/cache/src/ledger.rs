@@ -14,7 +14,6 @@ const PIECE: usize = 8192;
 #[derive(Clone, Copy, Default)]
 struct Slot {
     key: u64,
-    sample: u64,
     /// 0 if the slot is free.
     size: u32,
     /// Wraps, which only blurs the order of entries idle for four billion reads.
@@ -39,6 +38,8 @@ pub(crate) struct Ledger {
     by_key: HashTable<EntryId>,
     /// The entries of each sample that is cached in blocks.
     blocks: HashMap<u64, HashSet<EntryId>>,
+    /// The sample of each of those entries. Any other is its own.
+    samples: HashMap<EntryId, u64>,
     bytes: u64,
     clock: u32,
     untold_hits: Vec<EntryId>,
@@ -49,12 +50,13 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(hints: Arc<dyn Hints>) -> Self {
-        let (slots, spare, by_key, blocks, untold_hits) = Default::default();
+        let (slots, spare, by_key, blocks, samples, untold_hits) = Default::default();
         Self {
             slots,
             spare,
             by_key,
             blocks,
+            samples,
             bytes: 0,
             clock: 0,
             untold_hits,
@@ -95,7 +97,7 @@ impl Ledger {
 
     pub(crate) fn residents(&self) -> Vec<Resident> {
         self.live()
-            .map(|(_, slot)| Resident { key: slot.key, sample: slot.sample, size: slot.size })
+            .map(|(id, slot)| Resident { key: slot.key, sample: self.sample(id), size: slot.size })
             .collect()
     }
 
@@ -105,8 +107,11 @@ impl Ledger {
             let mut order: Vec<_> =
                 self.live().map(|(id, slot)| (!self.clock.wrapping_sub(slot.read_at), id)).collect();
             order.sort_unstable();
-            for piece in order.chunks(PIECE) {
-                let candidate = |&(_, id): &(u32, EntryId)| self.candidate(id, &self.slots[id as usize]);
+            for piece in order.chunks(PIECE / 8) {
+                // A worker that wakes on this core would otherwise wait out the keeper's whole time slice.
+                std::thread::yield_now();
+                let candidate =
+                    |&(_, id): &(u32, EntryId)| self.candidate(id, &self.slots[id as usize], self.sample(id));
                 policy.restore(&piece.iter().map(candidate).collect::<Vec<_>>())?;
             }
         }
@@ -115,8 +120,12 @@ impl Ledger {
         Ok(())
     }
 
-    fn candidate(&self, id: EntryId, slot: &Slot) -> Candidate {
-        Candidate { id, key: slot.key, size: slot.size, hint: self.hints.hint(slot.sample) }
+    fn sample(&self, id: EntryId) -> u64 {
+        self.samples.get(&id).copied().unwrap_or(self.slots[id as usize].key)
+    }
+
+    fn candidate(&self, id: EntryId, slot: &Slot, sample: u64) -> Candidate {
+        Candidate { id, key: slot.key, size: slot.size, hint: self.hints.hint(sample) }
     }
 
     /// The entry may have left since it was read.
@@ -156,9 +165,9 @@ impl Ledger {
             return None;
         }
         self.clock = self.clock.wrapping_add(1);
-        let slot = Slot { key, sample, size: size.max(1), read_at: self.clock };
+        let slot = Slot { key, size: size.max(1), read_at: self.clock };
         let id = self.spare.last().copied().unwrap_or(self.slots.len() as EntryId);
-        let candidate = self.candidate(id, &slot);
+        let candidate = self.candidate(id, &slot, sample);
         let victims = match self.ask(|policy| policy.offer(&candidate, need)) {
             Some(answer) => self.check(answer?, need).map_err(|fault| self.fail(fault)).ok()?,
             None => (need == 0).then(Vec::new)?,
@@ -170,6 +179,7 @@ impl Ledger {
         self.by_key.insert_unique(key, id, |&id| self.slots[id as usize].key);
         if sample != key {
             self.blocks.entry(sample).or_default().insert(id);
+            self.samples.insert(id, sample);
         }
         self.bytes += u64::from(slot.size);
         victims.iter().for_each(|&victim| self.forget(victim));
@@ -207,12 +217,12 @@ impl Ledger {
         if let Ok(found) = self.by_key.find_entry(slot.key, |&other| other == id) {
             found.remove();
         }
-        if slot.sample != slot.key
-            && let Some(blocks) = self.blocks.get_mut(&slot.sample)
+        if let Some(sample) = self.samples.remove(&id)
+            && let Some(blocks) = self.blocks.get_mut(&sample)
             && blocks.remove(&id)
             && blocks.is_empty()
         {
-            self.blocks.remove(&slot.sample);
+            self.blocks.remove(&sample);
         }
         self.bytes -= u64::from(slot.size);
         self.spare.push(id);
@@ -230,7 +240,7 @@ impl Ledger {
 
     fn send_hints(&mut self, ids: &[EntryId]) {
         for piece in ids.chunks(PIECE) {
-            let hint = |&id: &EntryId| (id, self.hints.hint(self.slots[id as usize].sample));
+            let hint = |&id: &EntryId| (id, self.hints.hint(self.sample(id)));
             let hints: Vec<(EntryId, Hint)> = piece.iter().map(hint).collect();
             self.ask(|policy| policy.update(&hints));
         }

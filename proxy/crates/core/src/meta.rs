@@ -1,7 +1,9 @@
 //! An object's size and headers, packed into a few bytes that are cached beside its data.
 //!
-//! The layout lives only in memory: size, date (0 for none), ETag, then each header as a code or a
-//! name, and a value. Each text has a 16-bit length before it.
+//! The disk tier stores it, so the layout and the order of the two tables are a format: the size, the date
+//! plus one (0 for none), the ETag, and then each header. That is a byte below 128 for a name in `COMMON`
+//! and then the value, 128 and up for a whole `Content-Type` in `TYPES`, or 255, the name and the value.
+//! Numbers are LEB128, and each text has its length before it.
 
 use http::header::{self, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName};
@@ -23,6 +25,15 @@ static COMMON: [HeaderName; 13] = [
     HeaderName::from_static("x-amz-storage-class"),
     HeaderName::from_static("x-amz-version-id"),
 ];
+const TYPES: [&str; 6] = [
+    "application/octet-stream",
+    "binary/octet-stream",
+    "image/jpeg",
+    "image/png",
+    "application/json",
+    "text/plain",
+];
+const FIRST_TYPE: u8 = 128;
 const NAMED: u8 = u8::MAX;
 
 #[derive(Clone, Copy)]
@@ -44,16 +55,26 @@ impl<'a> Meta<'a> {
     }
 
     pub fn pack(size: u64, headers: &HeaderMap) -> Vec<u8> {
+        fn number(packed: &mut Vec<u8>, mut number: u64) {
+            while number >= 0x80 {
+                packed.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            packed.push(number as u8);
+        }
         fn text(packed: &mut Vec<u8>, text: &[u8]) {
-            let text = &text[..text.len().min(u16::MAX.into())];
-            packed.extend((text.len() as u16).to_le_bytes());
+            number(packed, text.len() as u64);
             packed.extend(text);
         }
         let mut packed = Vec::with_capacity(128);
-        packed.extend(size.to_le_bytes());
-        packed.extend(headers.get(LAST_MODIFIED).and_then(seconds).map_or(0, |date| date + 1).to_le_bytes());
+        number(&mut packed, size);
+        number(&mut packed, headers.get(LAST_MODIFIED).and_then(seconds).map_or(0, |date| date + 1));
         text(&mut packed, headers.get(ETAG).map_or(&[], |etag| etag.as_bytes()));
         for (name, value) in headers.iter().filter(|(name, _)| Self::describes_object(name)) {
+            if let Some(code) = TYPES.iter().position(|kind| name == header::CONTENT_TYPE && value == kind) {
+                packed.push(FIRST_TYPE + code as u8);
+                continue;
+            }
             match COMMON.iter().position(|common| common == name) {
                 Some(code) => packed.push(code as u8),
                 None => {
@@ -68,7 +89,7 @@ impl<'a> Meta<'a> {
 
     /// Reads what [`pack`](Self::pack) wrote. No bytes at all read as an empty object.
     pub fn unpack(mut packed: &'a [u8]) -> Self {
-        let mut number = || take(&mut packed).map_or(0, u64::from_le_bytes);
+        let mut number = || take_number(&mut packed).unwrap_or(0);
         let (size, modified) = (number(), number().checked_sub(1));
         Self { size, modified, etag: take_text(&mut packed).unwrap_or_default(), headers: packed }
     }
@@ -77,9 +98,15 @@ impl<'a> Meta<'a> {
     pub fn headers(&self) -> impl Iterator<Item = (HeaderName, &'a [u8])> + use<'a> {
         let mut rest = self.headers;
         std::iter::from_fn(move || {
-            let name = match take(&mut rest)? {
-                [NAMED] => HeaderName::from_bytes(take_text(&mut rest)?).ok()?,
-                [code] => COMMON.get(usize::from(code))?.clone(),
+            let name = match *rest.split_off_first()? {
+                NAMED => HeaderName::from_bytes(take_text(&mut rest)?).ok()?,
+                code @ FIRST_TYPE.. => {
+                    return Some((
+                        header::CONTENT_TYPE,
+                        TYPES.get(usize::from(code - FIRST_TYPE))?.as_bytes(),
+                    ));
+                }
+                code => COMMON.get(usize::from(code))?.clone(),
             };
             Some((name, take_text(&mut rest)?))
         })
@@ -92,13 +119,16 @@ impl<'a> Meta<'a> {
     }
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
+fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+    let last = bytes.iter().take(10).position(|&byte| byte < 0x80)?;
+    Some(
+        bytes.split_off(..=last)?.iter().rev().fold(0, |number, byte| (number << 7) | u64::from(byte & 0x7f)),
+    )
 }
 
 fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = u16::from_le_bytes(take(bytes)?);
-    bytes.split_off(..usize::from(length))
+    let length = take_number(bytes)?.try_into().ok()?;
+    bytes.split_off(..length)
 }
 
 #[test]
@@ -112,9 +142,9 @@ fn packing_keeps_the_headers_of_the_object_and_drops_those_of_the_exchange() {
         ("server", "other"),
     ];
     let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    let packed = Meta::pack(5, &headers.collect());
+    let packed = Meta::pack(5 << 40, &headers.collect());
     let meta = Meta::unpack(&packed);
-    assert_eq!((meta.size, meta.modified, meta.etag), (5, Some(0), &b"\"e\""[..]));
+    assert_eq!((meta.size, meta.modified, meta.etag), (5 << 40, Some(0), &b"\"e\""[..]));
     let kept: Vec<_> =
         meta.headers().map(|(name, value)| format!("{name}={}", value.escape_ascii())).collect();
     assert_eq!(kept, ["content-type=image/png", "x-amz-meta-label=7"]);

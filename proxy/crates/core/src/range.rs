@@ -81,6 +81,18 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_a_range_lies_within_the_object_and_reads_back() {
+        awning_fuzz::run(&[b"bytes=0-9", b"bytes=-5", b"bytes=99-"], |bytes| {
+            let Some(spec) = RangeSpec::parse(&String::from_utf8_lossy(bytes)) else { return };
+            for size in [0, 1, 100, u64::MAX] {
+                let range = spec.resolve(size).ok().flatten();
+                assert_eq!(resolve(&spec.to_string(), size).ok().flatten(), range);
+                assert!(range.is_none_or(|range| range.start < range.end && range.end <= size));
+            }
+        });
+    }
+
+    #[test]
     fn ranges_are_cut_to_the_object() {
         assert_eq!(resolve("bytes=0-", 10), Ok(Some(0..10)));
         assert_eq!(resolve("bytes=2-99999999999999999999999", 10), Ok(Some(2..10)));

@@ -21,6 +21,11 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     })
 }
 
+/// Parses a long body away from the threads that serve hits.
+pub async fn parse_aside<T: DeserializeOwned + Send + 'static>(body: bytes::Bytes) -> Result<T> {
+    if body.len() <= 32 << 10 { parse(&body) } else { crate::blocking(move || parse(&body)).await }
+}
+
 fn without_non_finite(body: &[u8]) -> Cow<'_, [u8]> {
     let (mut clean, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
     while let Some(&byte) = body.get(at) {

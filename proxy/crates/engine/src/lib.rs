@@ -4,43 +4,64 @@
 //! [`policy`] the policy in force. A hit touches only its partition's index: all that can wait, Wasm
 //! included, runs in a flight's task or on a partition's keeper thread.
 
+mod clock;
 mod data;
+mod disk;
 pub mod json;
 mod listings;
 mod memory;
 mod meters;
+mod peers;
 pub mod policy;
 mod read;
 mod status;
+mod store;
 pub mod training;
 mod warm;
 mod write;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use awning_cluster::Cluster;
+use awning_core::{Error, Result};
 use awning_numa::Node;
 use awning_origin::Origin;
 use awning_wasm::Policy;
+use clock::{Clock, Time, nanos};
 pub use data::{Body, Chunk, Data};
+pub use disk::DiskConfig;
 pub use meters::{Source, set_worker_node};
+pub use peers::PEER_PREFACE;
 pub use read::{Answer, Object, Read};
+pub use store::Store;
 pub use warm::WarmProgress;
+
+/// How often reports are stored, and idle jobs and leases looked for.
+const UPKEEP: Duration = Duration::from_secs(1);
 
 pub struct Config {
     pub memory: u64,
-    pub job_memory: u64,
     /// The node of each partition.
     pub partitions: Vec<Node>,
     /// `Duration::MAX` never revalidates.
     pub ttl: Duration,
     /// How far past the TTL an entry may be served while the origin is down.
     pub serve_stale: Duration,
+    pub jobs: training::Limits,
+    pub disk: DiskConfig,
+    pub store: Store,
+    pub policy: Policy,
+    /// Whether the operator asked for that policy. If so, and it is not what they asked for at the last
+    /// start, it beats a stored one.
+    pub policy_is_given: bool,
 }
 
 pub struct Engine {
     origin: Origin,
     memory: memory::Memory,
+    disk: disk::Disk,
+    store: Store,
     reads: read::State,
     listings: listings::Listings,
     policies: policy::Policies,
@@ -50,57 +71,68 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn start(config: Config, origin: Origin, policy: Policy) -> awning_core::Result<Arc<Self>> {
-        let jobs = Arc::new(training::Jobs::new(config.job_memory));
+    pub async fn start(config: Config, origin: Origin) -> Result<Arc<Self>> {
+        let jobs = Arc::new(training::Jobs::new(config.jobs));
         let (policies, faults) = policy::Policies::new();
         let memory = memory::Memory::start(&config, jobs.clone(), &policies.faults).map_err(|error| {
-            awning_core::Error::internal(format!(
-                "cannot reserve the cache's memory: {error}; lower --memory"
-            ))
+            Error::internal(format!("cannot reserve the cache's memory: {error}; lower --memory"))
         })?;
+        awning_cluster::describe_metrics();
         let engine = Arc::new(Self {
             origin,
             memory,
             reads: read::State::new(&config),
+            disk: disk::Disk::open(config.disk, jobs.clone(), config.jobs.memory, &policies.faults).await?,
             listings: listings::Listings::new(),
             policies,
             jobs,
             meters: meters::Meters::new(),
-            clock: Clock { began: Instant::now(), ttl: nanos(config.ttl) },
+            clock: Clock::new(config.ttl, matches!(config.store, Store::Cluster(_))),
+            store: config.store,
         });
-        engine.set_policy(policy).await?;
+        // Before the policy, which is told each entry's score as it is installed.
+        engine.restore_jobs().await?;
+        engine.start_policy(config.policy, config.policy_is_given).await?;
+        engine.join_cluster().await?;
         tokio::spawn(engine.clone().handle_faults(faults));
-        tokio::spawn(engine.clone().expire_jobs());
+        tokio::spawn(engine.clone().keep_up());
         Ok(engine)
     }
-}
 
-/// Nanoseconds since the start.
-type Time = u64;
-
-struct Clock {
-    began: Instant,
-    ttl: Time,
-}
-
-impl Clock {
-    fn now(&self) -> Time {
-        nanos(self.began.elapsed())
+    fn cluster(&self) -> Option<&Arc<Cluster>> {
+        if let Store::Cluster(cluster) = &self.store { Some(cluster) } else { None }
     }
 
-    /// What the origin vouched for at this time or later may answer a read that begins now.
-    fn fresh_since(&self) -> Time {
-        self.now().saturating_sub(self.ttl)
+    async fn keep_up(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(UPKEEP).await;
+            self.disk.end_lapsed_leases();
+            self.expire_jobs();
+            self.save_jobs().await;
+        }
     }
-}
 
-fn nanos(duration: Duration) -> Time {
-    duration.as_nanos().try_into().unwrap_or(Time::MAX)
+    /// Stores the last reports and leaves the cluster. Requests in flight can still finish.
+    pub async fn leave(self: &Arc<Self>) {
+        self.save_jobs().await;
+        if let Some(cluster) = self.cluster() {
+            cluster.leave().await;
+        }
+    }
+
+    /// Stores all that a restart can use.
+    pub async fn save(self: &Arc<Self>) {
+        self.save_jobs().await;
+        self.save_memory().await;
+    }
 }
 
 /// Runs work that may take long, or call Wasm, away from the threads that serve hits.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> awning_core::Result<T> + Send + 'static,
-) -> awning_core::Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(awning_core::Error::internal)?
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}
+
+/// Runs work that a caller who hangs up must not leave half done.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(Error::internal)?
 }

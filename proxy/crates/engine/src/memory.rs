@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_cache::{Entry, Keeper, Partition};
+use awning_cache::{Entry, Keeper, Partition, Shared};
 use awning_core::policy::Hints;
 use awning_core::{Error, Result};
 use awning_numa::Node;
@@ -21,32 +21,26 @@ use crate::policy::FaultSender;
 /// How long hits and hints wait for the policy when no miss comes.
 const CATCH_UP: Duration = Duration::from_millis(20);
 
-/// A keeper, and the identity of the policy that it runs.
-pub(crate) struct Desk {
-    pub(crate) keeper: Keeper,
-    pub(crate) policy: u64,
-}
-
-type Order = Box<dyn FnOnce(&mut Desk) + Send>;
+type Order = Box<dyn FnOnce(&mut Keeper) + Send>;
 
 pub(crate) struct Home {
     pub(crate) node: Node,
-    pub(crate) partition: Arc<Partition>,
+    pub(crate) partition: Partition,
     orders: Sender<Order>,
 }
 
 impl Home {
-    pub(crate) fn order(&self, order: impl FnOnce(&mut Desk) + Send + 'static) {
+    pub(crate) fn order(&self, order: impl FnOnce(&mut Keeper) + Send + 'static) {
         let _ = self.orders.send(Box::new(order));
     }
 
     /// The order is queued at once, whether or not the answer is awaited.
-    pub(crate) fn ask<T: Send + 'static, F: FnOnce(&mut Desk) -> T + Send + 'static>(
+    pub(crate) fn ask<T: Send + 'static, F: FnOnce(&mut Keeper) -> T + Send + 'static>(
         &self,
         order: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (reply, answer) = oneshot::channel();
-        self.order(move |desk| _ = reply.send(order(desk)));
+        self.order(move |keeper| _ = reply.send(order(keeper)));
         async move { answer.await.map_err(|_| Error::internal("a partition has stopped")) }
     }
 }
@@ -61,11 +55,11 @@ impl Memory {
         let start = |(number, node): (usize, &Node)| {
             let keeper = Keeper::new(config.memory / config.partitions.len() as u64, node.id, hints.clone())?;
             let (orders, queue) = unbounded();
-            let home = Home { node: node.clone(), partition: keeper.partition().clone(), orders };
+            let home = Home { node: node.clone(), partition: keeper.partition.clone(), orders };
             let (node, faults) = (node.clone(), faults.clone());
             std::thread::Builder::new().name(format!("keeper-{number}")).spawn(move || {
                 node.pin_thread();
-                keep(Desk { keeper, policy: 0 }, &queue, &faults);
+                keep(keeper, &queue, &faults);
             })?;
             Ok(home)
         };
@@ -74,16 +68,16 @@ impl Memory {
     }
 
     pub(crate) fn home(&self, hash: u64) -> &Home {
-        &self.homes[((hash >> 40) as u16 as usize * self.homes.len()) >> 16]
+        &self.homes[partition_of(hash, self.homes.len())]
     }
 
-    pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Option<Arc<Entry>> {
-        self.home(hash).partition.get(hash, key)
+    pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Option<Shared<Entry>> {
+        self.home(hash).partition.index.get(hash, key)
     }
 
     pub(crate) async fn ask_all<T: Send + 'static>(
         &self,
-        order: impl FnOnce(&mut Desk) -> T + Clone + Send + 'static,
+        order: impl FnOnce(&mut Keeper) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>> {
         try_join_all(self.homes.iter().map(|home| home.ask(order.clone())).collect::<Vec<_>>()).await
     }
@@ -91,25 +85,30 @@ impl Memory {
     /// A sample's score or planned uses changed.
     pub(crate) fn record_hint(&self, sample: u64) {
         let home = self.home(sample);
-        let concerned =
-            self.homes.iter().filter(|other| std::ptr::eq(*other, home) || other.partition.holds_blocks());
-        concerned.for_each(|home| home.partition.record_hint(sample));
+        let concerned = self
+            .homes
+            .iter()
+            .filter(|other| std::ptr::eq(*other, home) || other.partition.index.holds_blocks());
+        concerned.for_each(|home| home.partition.index.record_hint(sample));
     }
 }
 
-fn keep(mut desk: Desk, orders: &Receiver<Order>, faults: &FaultSender) {
+pub(crate) fn partition_of(hash: u64, count: usize) -> usize {
+    ((hash >> 40) as u16 as usize * count) >> 16
+}
+
+fn keep(mut keeper: Keeper, orders: &Receiver<Order>, faults: &FaultSender) {
     loop {
         let order = match orders.recv_timeout(CATCH_UP) {
             Err(RecvTimeoutError::Disconnected) => return,
             order => order.ok(),
         };
-        let report =
-            |desk: &mut Desk| desk.keeper.take_fault().map(|fault| faults.send((desk.policy, fault)));
-        desk.keeper.catch_up();
-        report(&mut desk);
+        let report = |keeper: &mut Keeper| keeper.books.take_fault().map(|fault| faults.send(fault));
+        keeper.books.catch_up();
+        report(&mut keeper);
         if let Some(order) = order {
-            order(&mut desk);
-            report(&mut desk);
+            order(&mut keeper);
+            report(&mut keeper);
         }
     }
 }

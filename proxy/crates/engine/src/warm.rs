@@ -32,13 +32,14 @@ impl Engine {
         prefix: &str,
         progress: &Mutex<WarmProgress>,
     ) -> Result<()> {
-        progress.lock().capacity = self.memory.capacity;
+        progress.lock().capacity = self.capacity();
         let mut token = None;
         loop {
             let page = self.origin.list(bucket, prefix, "", token.as_deref()).await?;
             progress.lock().listed += page.objects.len() as u64;
             let warm = |listed: awning_origin::xml::Listed| async move {
                 let name = ObjectName::new(bucket, &listed.key);
+                self.disk.wait_for_room().await;
                 let outcome = self.read_through(&name).await;
                 let mut progress = progress.lock();
                 match outcome {
@@ -60,13 +61,21 @@ impl Engine {
         }
     }
 
+    /// Of this node, or of the whole cluster.
+    fn capacity(&self) -> u64 {
+        match self.cluster() {
+            Some(cluster) => cluster.view().nodes.iter().map(|node| node.member.capacity).sum(),
+            None => self.memory.capacity.max(self.disk.capacity),
+        }
+    }
+
     async fn read_through(self: &Arc<Self>, name: &ObjectName) -> Result<()> {
         let want = self.want(Need::Bytes);
         match self
             .finish_read(name, Op::GetObject, &HeaderMap::new(), want, self.begin_object(name, want))
             .await?
         {
-            Read::Object(object) if object.data.meta().size <= self.memory.capacity => {
+            Read::Object(object) if object.data.meta().size <= self.capacity() => {
                 object.body.try_for_each(|_| async { Ok(()) }).await
             }
             _ => Err(awning_core::Error::too_large(

@@ -1,6 +1,7 @@
 //! The machine's NUMA nodes, and the kernel calls that bind threads and memory to them.
 
 mod bind;
+mod clock;
 mod limits;
 mod nodes;
 mod pipe;
@@ -8,8 +9,9 @@ mod region;
 mod topology;
 
 pub use bind::bind_memory;
+pub use clock::coarse_seconds;
 pub use limits::{host_name, memory_limit, raise_file_limit};
-pub use nodes::{Node, usable_nodes};
+pub use nodes::{Node, node_of_file, usable_nodes};
 pub use pipe::{Pipe, whole_pages};
 pub use region::Region;
 pub use topology::{Device, Kind, NodeInfo, Topology};

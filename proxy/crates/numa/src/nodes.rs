@@ -34,6 +34,25 @@ pub fn usable_nodes() -> Vec<Node> {
     narrow(Path::new("/sys/devices/system/node"), cpus, memories.as_deref())
 }
 
+/// The node of the drive that holds a file. If that is unknown, all CPUs that this process may use.
+pub fn node_of_file(path: &Path) -> Node {
+    let of_device = || {
+        let device = rustix::fs::stat(path).ok()?.st_dev;
+        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+        let place = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
+        // A drive with native multipath hangs under its subsystem, and its controller is a link there.
+        let links =
+            place.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
+        let controllers =
+            links.filter(|it| it.file_name().to_string_lossy().starts_with("nvme")).map(|it| it.path());
+        let mut places = place.ancestors().map(Path::to_owned).chain(controllers);
+        places.find_map(|place| fs::read_to_string(place.join("numa_node")).ok()?.trim().parse::<u32>().ok())
+    };
+    let (id, nodes) = (of_device(), usable_nodes());
+    let anywhere = Node { id: None, cpus: nodes.iter().flat_map(|node| node.cpus.clone()).collect() };
+    nodes.into_iter().find(|node| node.id == id).unwrap_or(anywhere)
+}
+
 fn narrow(folder: &Path, cpus: Vec<usize>, memories: Option<&[usize]>) -> Vec<Node> {
     let list = |file: String| parse_list(&fs::read_to_string(folder.join(file)).unwrap_or_default());
     let node = |id: usize| {

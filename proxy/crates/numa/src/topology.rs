@@ -155,10 +155,13 @@ impl Device {
             (0x0108, _) => Kind::Nvme,
             _ => return None,
         };
-        // A container sees every GPU in sysfs, but has device files only for its own.
-        let driver = read(root.join("proc/driver/nvidia/gpus").join(&address).join("information"));
-        if field(&driver, "Device Minor:")
-            .is_some_and(|minor| !root.join(format!("dev/nvidia{minor}")).exists())
+        // A container sees every GPU in sysfs, but the driver's files and the device files only of its own.
+        let known = root.join("proc/driver/nvidia/gpus");
+        let driver = read(known.join(&address).join("information"));
+        let is_hidden = driver.is_empty() && !children(known).is_empty();
+        if (is_hidden && kind == Kind::Gpu && number("vendor") == Some(NVIDIA))
+            || field(&driver, "Device Minor:")
+                .is_some_and(|minor| !root.join(format!("dev/nvidia{minor}")).exists())
         {
             return None;
         }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use awning_core::{Op, Result};
 pub use message::{ByteStream, Payload, Request, Response, Trailer, copy_source};
-pub use remote::{HttpClient, http_client, tls_provider};
+pub use remote::{HttpClient, http_client, tls_client, tls_provider};
 
 use crate::directory::Directory;
 use crate::meters::Meters;

@@ -11,23 +11,21 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
+use awning_engine::PEER_PREFACE;
 use bytes::{Buf, BytesMut};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
 
-use crate::Service;
+use crate::activity::Busy;
 use crate::hit::{Head, PlainRead};
+use crate::{Activity, Service};
 
-/// A connection without a request for this long, or up to twice this, is closed.
-const IDLE: Duration = Duration::from_secs(600);
 const READ: usize = 4 << 10;
 /// A longer head is left to hyper.
 const LONGEST_HEAD: usize = 16 << 10;
@@ -37,6 +35,8 @@ const HYPER_BUFFER: usize = 128 << 10;
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// The socket, if bytes go to it as they are.
     fn socket(&self) -> Option<&TcpStream>;
+    /// Whether the client is on this host.
+    fn is_local(&self) -> bool;
 }
 
 enum Next {
@@ -47,9 +47,15 @@ enum Next {
 }
 
 impl Service {
-    /// Once `stop` changes, the request in flight is the last.
-    pub async fn serve(&'static self, transport: impl Transport, stop: watch::Receiver<()>) {
-        let wire = Wire { transport, buffer: BytesMut::new(), allowance: 0, exchange: Arc::default() };
+    /// Once `stop` changes, the request in flight is the last. The caller closes a connection that is idle then.
+    pub async fn serve(
+        &'static self,
+        transport: impl Transport,
+        activity: Arc<Activity>,
+        stop: watch::Receiver<()>,
+    ) {
+        let wire =
+            Wire { transport, buffer: BytesMut::new(), allowance: 0, exchange: Arc::default(), activity };
         if let Err(error) = self.converse(wire, stop).await {
             tracing::debug!(%error, "a connection ended");
         }
@@ -60,8 +66,7 @@ impl Service {
         mut wire: Wire<impl Transport>,
         mut stop: watch::Receiver<()>,
     ) -> io::Result<()> {
-        let (mut idle, mut stopped) = (pin!(sleep(IDLE)), pin!(stop.changed()));
-        let (mut reply_head, mut was_used) = (Vec::new(), false);
+        let (mut reply_head, activity) = (Vec::new(), wire.activity.clone());
         loop {
             let next = Head::parse(&mut wire.buffer, |head| match head {
                 Some(head)
@@ -76,42 +81,56 @@ impl Service {
             match next.or((wire.buffer.len() > LONGEST_HEAD).then_some(Next::Rest)) {
                 Some(Next::Hit(read, length)) => {
                     wire.buffer.advance(length);
+                    activity.begin();
                     self.answer(read, &mut reply_head, &mut wire.transport).await?;
+                    activity.end();
                 }
                 Some(Next::Once(length)) => {
+                    let _busy = Busy::new(activity.clone());
                     if !Box::pin(self.hand_over_once(&mut wire, length)).await? {
                         return Ok(());
                     }
                 }
-                Some(Next::Rest) => return Box::pin(self.hand_over(wire, stopped)).await,
+                Some(Next::Rest) if wire.buffer.starts_with(PEER_PREFACE) => {
+                    wire.buffer.advance(PEER_PREFACE.len());
+                    wire.allowance = u64::MAX;
+                    return Box::pin(self.serve_peer(wire, stop.changed())).await;
+                }
+                Some(Next::Rest) => return Box::pin(self.hand_over(wire, stop.changed())).await,
+                None if stop.has_changed().unwrap_or(true) => break,
                 None => {
+                    activity.in_head.store(!wire.buffer.is_empty(), Relaxed);
                     wire.buffer.reserve(READ);
-                    tokio::select! {
-                        biased;
-                        _ = &mut stopped => break,
-                        read = wire.transport.read_buf(&mut wire.buffer) => if read? == 0 { break },
-                        () = &mut idle => match std::mem::take(&mut was_used) {
-                            true => idle.as_mut().reset(Instant::now() + IDLE),
-                            false => break,
-                        },
+                    if wire.transport.read_buf(&mut wire.buffer).await? == 0 {
+                        break;
                     }
                     continue;
                 }
             }
-            was_used = true;
+
             // Pipelined hits never wait, and must not keep the worker from its other connections.
             tokio::task::coop::consume_budget().await;
         }
         wire.transport.shutdown().await
     }
 
+    /// A peer that is cut off here goes to the origin, so a stop need not wait for it.
+    async fn serve_peer(&self, mut wire: Wire<impl Transport>, stopped: impl Future) -> io::Result<()> {
+        self.engine.admit_peer(&mut wire).await?;
+        wire.activity.begin();
+        tokio::select! {
+            ended = self.engine.clone().serve_peer(wire) => ended,
+            _ = stopped => Ok(()),
+        }
+    }
+
     /// Says whether the connection can go on.
     async fn hand_over_once(&self, wire: &mut Wire<impl Transport>, length: u64) -> io::Result<bool> {
         (wire.allowance, wire.exchange) = (length, Arc::default());
-        let exchange = wire.exchange.clone();
+        let (exchange, is_local) = (wire.exchange.clone(), wire.transport.is_local());
         let service = service_fn(|request| async {
-            let mut reply = self.handle(request).await;
-            reply.body_mut().on_drop = Some(Replied(exchange.clone()));
+            let mut reply = self.handle(request, is_local).await;
+            reply.body_mut().on_drop = Some(Box::new(Replied(exchange.clone())));
             Ok::<_, Infallible>(reply)
         });
         let mut hyper = http1::Builder::new()
@@ -134,10 +153,16 @@ impl Service {
     ) -> io::Result<()> {
         wire.allowance = u64::MAX;
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(HYPER_BUFFER);
-        builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-        let service =
-            service_fn(move |request| async move { Ok::<_, Infallible>(self.handle(request).await) });
+        builder.http1().max_buf_size(HYPER_BUFFER);
+        let (activity, is_local) = (wire.activity.clone(), wire.transport.is_local());
+        let service = service_fn(move |request| {
+            let busy = Busy::new(activity.clone());
+            async move {
+                let mut reply = self.handle(request, is_local).await;
+                reply.body_mut().on_drop = Some(Box::new(busy));
+                Ok::<_, Infallible>(reply)
+            }
+        });
         let mut hyper = pin!(builder.serve_connection(TokioIo::new(wire), service));
         tokio::select! {
             ended = &mut hyper => return ended.map_err(io::Error::other),
@@ -155,8 +180,7 @@ struct Exchange {
     flushed: AtomicBool,
 }
 
-/// Rides in a reply's body, which hyper drops when it has taken the last of it.
-pub(crate) struct Replied(Arc<Exchange>);
+struct Replied(Arc<Exchange>);
 
 impl Drop for Replied {
     fn drop(&mut self) {
@@ -171,6 +195,7 @@ struct Wire<T> {
     /// How many more bytes hyper may see.
     allowance: u64,
     exchange: Arc<Exchange>,
+    activity: Arc<Activity>,
 }
 
 impl<T: Transport> AsyncRead for Wire<T> {
@@ -179,11 +204,12 @@ impl<T: Transport> AsyncRead for Wire<T> {
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { transport, buffer, allowance, .. } = self.get_mut();
+        let Self { transport, buffer, allowance, activity, .. } = self.get_mut();
         if buffer.is_empty() && *allowance >= out.remaining() as u64 {
             let before = out.filled().len();
             ready!(Pin::new(transport).poll_read(context, out))?;
             *allowance -= (out.filled().len() - before) as u64;
+            activity.in_head.store(true, Relaxed);
             return Poll::Ready(Ok(()));
         }
         if buffer.is_empty() {
@@ -210,7 +236,7 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write(context, bytes)
+        self.as_mut().poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -218,7 +244,9 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write_vectored(context, slices)
+        let progress = Pin::new(&mut self.transport).poll_write_vectored(context, slices);
+        self.activity.is_writing.store(progress.is_pending(), Relaxed);
+        progress
     }
 
     fn is_write_vectored(&self) -> bool {

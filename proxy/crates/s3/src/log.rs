@@ -16,6 +16,8 @@ use serde::Serialize;
 use crate::meters::Route;
 use crate::reply::{CACHE, Reply};
 
+use crate::request_id::RequestId;
+
 const VERSION: u32 = 1;
 const QUEUE: usize = 1 << 16;
 /// The thread polls, since waking it would cost each request a system call.
@@ -25,6 +27,8 @@ const POLL: Duration = Duration::from_millis(20);
 struct Line<'a> {
     v: u32,
     time: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
     op: &'a str,
     status: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,12 +89,14 @@ impl AccessLog {
 
     pub(crate) fn request(
         &self,
+        id: &RequestId,
         route: Route,
         object: Option<&ObjectName>,
         outcome: &Outcome<'_>,
         took: Duration,
     ) {
         self.write(Line {
+            id: str::from_utf8(id.as_bytes()).ok(),
             op: route.name(),
             status: outcome.status.as_u16(),
             bucket: object.map(ObjectName::bucket),

@@ -97,7 +97,7 @@ impl Service {
             _ => {
                 if op.method() == http::Method::PUT || op.method() == http::Method::POST {
                     Upload::new(admitted, &head.headers, body, op != Op::CompleteMultipartUpload)?
-                        .attach(&mut request)
+                        .attach(&mut request, &self.buffers)
                         .await?;
                 }
                 if let (Op::DeleteObjects, Some(key), Payload::Whole(document)) = (op, key, &request.body) {

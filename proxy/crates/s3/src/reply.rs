@@ -1,9 +1,7 @@
 //! Turns the engine's answers into HTTP responses.
 
-use std::io::Write;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, UNIX_EPOCH};
 
 use awning_core::Error;
 use awning_engine::{Answer, Body, Chunk, Object, Read, Source};
@@ -23,7 +21,8 @@ pub(crate) type Reply = http::Response<ReplyBody>;
 
 pub(crate) struct ReplyBody {
     pub(crate) body: Body,
-    pub(crate) on_drop: Option<crate::connection::Replied>,
+    /// Dropped when hyper has taken the last of the body.
+    pub(crate) on_drop: Option<Box<dyn Send>>,
 }
 
 /// Logs a failure that comes too late for an error reply.
@@ -105,18 +104,28 @@ pub(crate) fn object_headers(object: &Object, wants_checksum: bool, mut add: imp
     if !meta.etag.is_empty() {
         add(&ETAG, meta.etag);
     }
-    if let Some(seconds) = meta.modified {
-        let mut date = [0; 29];
-        let _ =
-            write!(&mut date[..], "{}", httpdate::HttpDate::from(UNIX_EPOCH + Duration::from_secs(seconds)));
-        add(&LAST_MODIFIED, &date);
-    }
+    meta.modified.inspect(|&seconds| add(&LAST_MODIFIED, &http_date(seconds)));
     add(&CACHE, object.source.name().as_bytes());
     content_range(object).inspect(|range| add(&CONTENT_RANGE, range.as_bytes()));
     if let Some(length) = object.length() {
         add(&ACCEPT_RANGES, b"bytes");
         add(&CONTENT_LENGTH, itoa::Buffer::new().format(length).as_bytes());
     }
+}
+
+/// As `Thu, 01 Jan 1970 00:00:00 GMT`, without the cost of `fmt`.
+pub(crate) fn http_date(seconds: u64) -> [u8; 29] {
+    let time = time::UtcDateTime::from_unix_timestamp(seconds as i64).unwrap_or(time::UtcDateTime::MAX);
+    let ((year, month, day), (hour, minute, second)) = (time.to_calendar_date(), time.as_hms());
+    let mut text = *b"Day, 00 Mon 0000 00:00:00 GMT";
+    text[..3].copy_from_slice(&b"ThuFriSatSunMonTueWed"[(seconds / 86_400 % 7) as usize * 3..][..3]);
+    text[8..11].copy_from_slice(&b"JanFebMarAprMayJunJulAugSepOctNovDec"[(month as usize - 1) * 3..][..3]);
+    for (at, number) in
+        [(5, day), (12, (year / 100) as u8), (14, (year % 100) as u8), (17, hour), (20, minute), (23, second)]
+    {
+        text[at..at + 2].copy_from_slice(&[b'0' + number / 10, b'0' + number % 10]);
+    }
+    text
 }
 
 /// An object read that went past the cache.
@@ -131,7 +140,7 @@ pub(crate) fn passed(Response { status, headers, body }: Response) -> Reply {
     let is_passed = |(name, value): &(&HeaderName, &HeaderValue)| match name.as_str() {
         "etag" | "last-modified" | "accept-ranges" | "cache-control" | "expires" => true,
         "location" => value.as_bytes().starts_with(b"/"),
-        "content-security-policy" => false,
+        "content-security-policy" | "x-amz-request-id" => false,
         name => name.starts_with("content-") || name.starts_with("x-amz-"),
     };
     let headers = headers.iter().filter(is_passed).map(|(name, value)| (name.clone(), value.clone()));
@@ -144,4 +153,12 @@ pub(crate) fn error(error: &Error) -> Reply {
         error.details().iter().for_each(|(name, value)| _ = xml.text(name, value));
     });
     document(error.status(), error.headers().clone(), "application/xml", xml)
+}
+
+#[test]
+fn dates_are_written_as_httpdate_writes_them() {
+    for seconds in (0..4_000_000_000).step_by(999_983) {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        assert_eq!(http_date(seconds), httpdate::fmt_http_date(time).as_bytes());
+    }
 }

@@ -4,7 +4,6 @@
 //! keys that have signed a valid request, and a hit costs one hash and one HMAC.
 
 use std::cell::RefCell;
-use std::time::UNIX_EPOCH;
 
 use hex_simd::{AsOut, AsciiCase};
 use hmac::{Hmac, KeyInit, Mac};
@@ -103,7 +102,7 @@ pub(crate) fn verify<'a>(access: &'a Access, request: &Head<'_>) -> Option<&'a K
     let (access_key, scope) = authorization.access_key_and_scope();
     let (key, date, payload) =
         (access.key(access_key)?, request.only("x-amz-date")?, request.only("x-amz-content-sha256")?);
-    let is_timely = seconds(date)?.abs_diff(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64) < MAX_SKEW_SECONDS;
+    let is_timely = seconds(date)?.abs_diff(awning_numa::coarse_seconds() as i64) < MAX_SKEW_SECONDS;
     let has_no_body = payload.as_bytes() == EMPTY_SHA256 || payload == "UNSIGNED-PAYLOAD";
     if !is_timely
         || !has_no_body
@@ -186,4 +185,35 @@ impl ChunkSigner {
         self.previous = sign(&self.key, &lines);
         same_signature(&self.previous, signature.as_bytes())
     }
+}
+
+#[test]
+fn fuzz_no_change_to_a_signed_request_names_another_object() {
+    let key = Key { access_key: "id".into(), secret_key: "secret".into(), buckets: None, read_only: false };
+    let access = Access { keys: vec![key], read_only: false, allow_anonymous: false, domain: None };
+    let format = time::macros::format_description!("[year][month][day]T[hour][minute][second]Z");
+    let date = time::OffsetDateTime::now_utc().format(format).unwrap();
+    let (scope, names) = (format!("{}/r/s3/aws4_request", &date[..8]), "host;range;x-amz-date");
+    let headers = format!("host:h\nrange:bytes=1-2\nx-amz-date:{date}\n");
+    let canonical = hex(&Sha256::digest(format!("GET\n/b/k\n\n{headers}\n{names}\nUNSIGNED-PAYLOAD")));
+    let header = format!("AWS4-HMAC-SHA256 Credential=id/{scope}, SignedHeaders={names}, Signature=");
+    let signing_key = Authorization::parse(&header).unwrap().signing_key("secret").unwrap();
+    let signature = sign(&signing_key, &[b"AWS4-HMAC-SHA256", date.as_bytes(), scope.as_bytes(), &canonical]);
+    let rest = format!(
+        "x-amz-content-sha256: UNSIGNED-PAYLOAD\nAuthorization: {header}{}\n\n",
+        signature.escape_ascii()
+    );
+    let (request, mut accepted) = (format!("GET /b/k HTTP/1.1\n{headers}{rest}").replace('\n', "\r\n"), 0);
+    awning_fuzz::run(&[request.as_bytes()], |bytes| {
+        Head::parse(&mut bytes.to_vec(), |head| {
+            if let Some(head) = head.filter(|head| verify(&access, head).is_some()) {
+                assert_eq!(
+                    (head.method, head.path, head.query, head.only("range")),
+                    ("GET", "/b/k", "", Some("bytes=1-2"))
+                );
+                accepted += 1;
+            }
+        });
+    });
+    assert!(accepted > 0);
 }

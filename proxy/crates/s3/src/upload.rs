@@ -16,6 +16,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use s3s::crypto::{Checksum, Crc32, Crc32c, Crc64Nvme, Md5, Sha1, Sha256};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::chunked::Decoder;
 use crate::gate::Admitted;
@@ -148,7 +149,7 @@ impl Upload {
     }
 
     /// Makes this the body of a request to the origin.
-    pub(crate) async fn attach(mut self, request: &mut Request) -> Result<()> {
+    pub(crate) async fn attach(mut self, request: &mut Request, buffers: &Semaphore) -> Result<()> {
         let (trailer, is_object) =
             (self.trailer.take(), matches!(request.op, Op::PutObject | Op::UploadPart));
         request.body = match self.length {
@@ -166,8 +167,10 @@ impl Upload {
                 Payload::Stream { length, bytes: bytes.boxed(), trailer }
             }
             _ => {
-                let whole =
-                    self.whole(MAX_DOCUMENT).await.map_err(|error| match error.status().as_u16() {
+                let (whole, _) = self
+                    .whole((MAX_DOCUMENT, "the limit for a document"), buffers)
+                    .await
+                    .map_err(|error| match error.status().as_u16() {
                         413 => Error::new(400, "MaxMessageLengthExceeded", error.message()),
                         _ => error,
                     })?;
@@ -180,14 +183,26 @@ impl Upload {
         Ok(())
     }
 
-    /// A body that says it is too long is refused unread.
-    pub(crate) async fn whole(mut self, limit: u64) -> Result<Bytes> {
-        let mut whole = BytesMut::new();
+    /// A body that says it is too long is refused unread. What it has past a small size takes from `buffers`,
+    /// in KiB, as it arrives, so a client that only promises a long body holds nothing.
+    pub(crate) async fn whole<'a>(
+        mut self,
+        (limit, name): (u64, &str),
+        buffers: &'a Semaphore,
+    ) -> Result<(Bytes, Vec<SemaphorePermit<'a>>)> {
+        let (mut whole, mut room) = (BytesMut::new(), Vec::new());
         while self.length.unwrap_or(self.received) <= limit {
-            let Some(bytes) = self.next().await? else { return Ok(whole.freeze()) };
+            let Some(bytes) = self.next().await? else { return Ok((whole.freeze(), room)) };
+            let [before, after] = [0, bytes.len()]
+                .map(|more| ((whole.len() + more) as u64).saturating_sub(SMALL).div_ceil(1024));
+            if after > before {
+                let full =
+                    |_| Error::new(503, "SlowDown", "too many long bodies are in flight; see --max-job-body");
+                room.push(buffers.try_acquire_many((after - before) as u32).map_err(full)?);
+            }
             whole.extend_from_slice(&bytes);
         }
-        Err(Error::too_large(format!("the body is longer than the limit of {} MiB", limit >> 20)))
+        Err(Error::too_large(format!("the body is longer than {name}, which is {limit} bytes")))
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>> {

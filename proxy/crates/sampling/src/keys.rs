@@ -2,7 +2,8 @@
 
 use awning_core::policy::SampleId;
 
-#[derive(Default)]
+/// Its fields, in this order, are part of a stored format.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Keys {
     /// What every key starts with, once `shrink` has run.
     prefix: String,
@@ -30,6 +31,11 @@ impl Keys {
         short.ends.reserve_exact(self.len());
         self.tails().for_each(|key| _ = short.push(&key[shared.len()..]));
         *self = short;
+    }
+
+    /// For keys that were read back.
+    pub fn is_sound(&self) -> bool {
+        self.ends.is_sorted() && self.ends.iter().all(|&end| self.text.is_char_boundary(end as usize))
     }
 
     pub fn len(&self) -> usize {

@@ -11,7 +11,7 @@ mod plan;
 mod schedule;
 
 pub use index::SampleIndex;
-pub use job::{Job, PlanError, PlanRequest, SamplerSource};
+pub use job::{Columns, Job, PlanError, PlanRequest, Reported, SamplerSource};
 pub use keys::Keys;
 pub use places::Places;
 pub use plan::{Deal, Plan, Share};

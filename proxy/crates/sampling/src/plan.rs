@@ -9,7 +9,7 @@ pub struct Plan {
     /// The share of the samples that it draws.
     pub distinct: f64,
     pub(crate) size: usize,
-    pub(crate) draws: Draws,
+    pub draws: Draws,
 }
 
 /// Which draws are dealt, and to how many ranks.
@@ -17,6 +17,10 @@ pub struct Plan {
 pub struct Deal {
     pub start: u32,
     pub world: u32,
+}
+
+impl Deal {
+    pub const WHOLE: Self = Self { start: 0, world: 1 };
 }
 
 /// One rank's part of a plan.
@@ -29,7 +33,7 @@ pub struct Share {
 
 impl Plan {
     /// Checks the draws for a job of `size` samples. The error completes "the plan ...".
-    pub(crate) fn new(epoch: u32, policy: String, size: usize, draws: Draws) -> Result<Self, String> {
+    pub fn new(epoch: u32, policy: String, size: usize, draws: Draws) -> Result<Self, String> {
         let Draws { ids, weights } = &draws;
         if !(size..=2 * size).contains(&ids.len()) {
             return Err(format!("has {} draws, but the job has {size} samples", ids.len()));

@@ -2,7 +2,7 @@
 //!
 //! A read does not say which draw it serves, so it counts as its sample's earliest unread one. A rank's
 //! progress is a count of such reads, so loader workers may run out of order, and a stray read moves it
-//! by one.
+//! by one. A node of a cluster sees only the reads of its own samples, so it steps over the other draws.
 
 use std::sync::Arc;
 
@@ -28,32 +28,41 @@ pub struct Schedule {
     /// By sample: its earliest unread draw, and how many are unread.
     next: Vec<u32>,
     left: Vec<u16>,
+    /// By sample, or empty: whether another node owns it.
+    foreign: Vec<bool>,
     ranks: Vec<Rank>,
     read: u32,
 }
 
 impl Schedule {
-    pub fn new(plan: Arc<Plan>, deal: Deal, begins: u64) -> Self {
+    pub fn new(plan: Arc<Plan>, deal: Deal, begins: u64, foreign: Vec<bool>) -> Self {
         let ids = &plan.draws.ids;
         let (mut later, mut next, mut left) =
             (vec![NEVER; ids.len()], vec![NEVER; plan.size], vec![0u16; plan.size]);
         for (at, &id) in ids.iter().enumerate().skip(deal.start as usize).rev() {
+            if foreign.get(id as usize) == Some(&true) {
+                continue;
+            }
             later[at] = std::mem::replace(&mut next[id as usize], at as u32);
             left[id as usize] = left[id as usize].saturating_add(1);
         }
         let ranks = vec![Rank::default(); (deal.world as usize).min(plan.size)];
-        Self { plan, deal, begins, later, next, left, ranks, read: 0 }
+        let mut schedule = Self { plan, deal, begins, later, next, left, foreign, ranks, read: 0 };
+        schedule.read =
+            (0..schedule.ranks.len() as u32).map(|rank| schedule.foreign_from(deal.start + rank)).sum();
+        schedule
+    }
+
+    /// How many of a rank's draws in a row, from this one on, are other nodes'.
+    fn foreign_from(&self, at: u32) -> u32 {
+        let draws = self.plan.ids().iter().skip(at as usize).step_by(self.deal.world as usize);
+        draws.take_while(|&&id| self.foreign.get(id as usize) == Some(&true)).count() as u32
     }
 
     /// Whether a request for this deal finds the ranks where they are. One for the whole plan is taken
     /// as a look at it, which a trainer needs for a checkpoint.
     pub fn serves(&self, plan: &Arc<Plan>, deal: Deal) -> bool {
-        let is_look = deal == Deal { start: 0, world: 1 };
-        Arc::ptr_eq(plan, &self.plan) && (deal == self.deal || is_look) && !self.is_finished()
-    }
-
-    pub fn epoch(&self) -> u32 {
-        self.plan.epoch
+        Arc::ptr_eq(plan, &self.plan) && [self.deal, Deal::WHOLE].contains(&deal) && !self.is_finished()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -79,8 +88,12 @@ impl Schedule {
         }
         self.next[id as usize] = self.later[at as usize];
         self.left[id as usize] = self.left[id as usize].saturating_sub(1);
-        self.ranks[((at - self.deal.start) % self.deal.world) as usize].read += 1;
-        self.read += 1;
+        let (rank, steps) =
+            ((at - self.deal.start) % self.deal.world, 1 + self.foreign_from(at + self.deal.world));
+        let before =
+            if self.ranks[rank as usize].read == 0 { self.foreign_from(self.deal.start + rank) } else { 0 };
+        self.ranks[rank as usize].read += before + steps;
+        self.read += steps;
         true
     }
 
@@ -112,7 +125,17 @@ mod tests {
 
     fn schedule(size: usize, ids: &[u32], deal: Deal) -> Schedule {
         let plan = Plan::new(0, String::new(), size, Draws { ids: ids.to_vec(), weights: Vec::new() });
-        Schedule::new(Arc::new(plan.unwrap()), deal, 100)
+        Schedule::new(Arc::new(plan.unwrap()), deal, 100, Vec::new())
+    }
+
+    #[test]
+    fn a_node_follows_a_rank_by_the_reads_of_its_own_samples() {
+        let plan = schedule(8, &[0, 1, 2, 3, 4, 5, 6, 7], Deal { start: 0, world: 1 }).plan;
+        let mut schedule =
+            Schedule::new(plan, Deal { start: 0, world: 1 }, 0, (0..8).map(|id| id % 3 != 1).collect());
+        assert_eq!([0, 1].map(|id| schedule.consume(id)), [false, true]);
+        assert_eq!((schedule.now(), schedule.take_due(3)), (4, vec![4]));
+        assert!(schedule.consume(4) && schedule.consume(7) && schedule.is_finished());
     }
 
     #[test]

@@ -25,3 +25,9 @@ pub fn builtin(name: &str) -> Result<Arc<Module>, LoadError> {
         .ok_or_else(|| LoadError::Unknown(name.into()))?;
     COMPILED[at].get_or_init(|| Module::compile(BUILTINS[at].1)).clone()
 }
+
+impl Module {
+    pub fn is_builtin(&self) -> bool {
+        BUILTINS.contains(&(&self.name, &self.bytes))
+    }
+}

@@ -10,7 +10,7 @@ mod sampler;
 mod sandbox;
 
 pub use builtin::{builtin, builtin_names};
-pub use module::{LoadError, MAX_MODULE_SIZE, Module, componentize};
+pub use module::{LoadError, Module, componentize};
 pub use params::{Given, Parameter, Policy};
 pub use sampler::JobShape;
 

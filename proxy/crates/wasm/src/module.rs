@@ -11,7 +11,6 @@ use crate::bindings::exports::awning::policy::{about, eviction, sampling};
 use crate::sandbox::{self, BASE_MEMORY, Limits, Sandbox};
 use crate::{Parameter, builtin_names};
 
-pub const MAX_MODULE_SIZE: usize = 64 << 20;
 const WORLD: &str = "awning:policy@1.0.0";
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -40,6 +39,8 @@ pub struct Module {
     pub name: String,
     pub summary: String,
     pub sha256: String,
+    /// The component, to store it and to hand it to other nodes.
+    pub bytes: Vec<u8>,
     pub parameters: Vec<Parameter>,
     pub(crate) pre: InstancePre<Limits>,
     pub(crate) eviction: Option<eviction::GuestIndices>,
@@ -111,6 +112,7 @@ impl Module {
             name,
             summary: sandbox::printable(&summary),
             sha256,
+            bytes: bytes.to_vec(),
             parameters,
             pre,
             eviction,

@@ -63,8 +63,8 @@ impl Policies {
         }
     }
 
-    pub(crate) fn shadow_read(&self, key: u64, len: usize, was_hit: bool) {
-        self.tell_shadow(key, || Event::Read { key, size: awning_cache::cost(len) as u32, was_hit });
+    pub(crate) fn shadow_read(&self, key: u64, len: impl FnOnce() -> usize, was_hit: bool) {
+        self.tell_shadow(key, || Event::Read { key, size: awning_cache::cost(len()) as u32, was_hit });
     }
 
     pub(crate) fn shadow_remove(&self, key: u64) {
@@ -76,12 +76,14 @@ impl Engine {
     /// A sample's score or planned uses changed.
     pub(crate) fn record_hint(&self, sample: u64) {
         self.memory.record_hint(sample);
+        self.disk.drives.iter().for_each(|drive| drive.index.record_hint(sample));
         self.policies.tell_shadow(sample, || Event::Hint(sample));
     }
 
     /// A plan or a job came or went.
     pub(crate) fn record_all_hints(&self) {
-        self.memory.homes.iter().for_each(|home| home.order(|desk| desk.keeper.rehint_all()));
+        self.memory.homes.iter().for_each(|home| home.order(|keeper| keeper.books.rehint_all()));
+        self.disk.drives.iter().for_each(|drive| drop(drive.ask(|keeper| keeper.books.rehint_all())));
         self.policies.tell_shadow(0, || Event::AllHints);
     }
 
@@ -96,7 +98,7 @@ impl Engine {
     pub async fn set_shadow(&self, policy: Policy) -> Result<ShadowStatus> {
         let policy = checked(policy).await?;
         let residents: Vec<_> =
-            self.memory.ask_all(|desk| desk.keeper.residents()).await?.into_iter().flatten().collect();
+            self.memory.ask_all(|keeper| keeper.books.residents()).await?.into_iter().flatten().collect();
         // A cache that is not full yet will hold more entries than it does now.
         let bytes: u64 = residents.iter().map(|it| u64::from(it.size)).sum();
         let usual_size = bytes.checked_div(residents.len() as u64).unwrap_or(crate::read::BLOCK);

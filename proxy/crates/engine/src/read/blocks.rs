@@ -1,7 +1,7 @@
 //! Streams a range of a large object block by block, fetching missing ones ahead and in parallel.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use awning_core::{ObjectName, Result};
@@ -12,7 +12,8 @@ use super::parts::Reader;
 use super::{BLOCK, Filled, Part, Ticket};
 use crate::{Answer, Body, Chunk, Data, Engine, Object, Source};
 
-const READ_AHEAD: u64 = 8;
+/// In blocks. It grows each time that the reader has to wait.
+const READ_AHEAD: RangeInclusive<u64> = 6..=32;
 
 struct Blocks {
     engine: Arc<Engine>,
@@ -20,11 +21,15 @@ struct Blocks {
     head: Data,
     /// The bytes still to send.
     left: Range<u64>,
-    cacheable: bool,
+    /// Of the whole read.
+    length: u64,
+    /// The farthest that any block has come from.
+    source: Source,
     /// Blocks that have been asked for, in order.
     ahead: VecDeque<(u64, Ticket, Option<OwnedSemaphorePermit>)>,
     /// The first block that read-ahead has not looked at.
     unseen: u64,
+    window: u64,
     /// A block that streams from the origin, because there was no memory to fetch it into.
     direct: Option<Reader>,
 }
@@ -45,18 +50,23 @@ impl Engine {
             engine: self.clone(),
             name: name.clone(),
             head: data.clone(),
-            cacheable: left.end - left.start <= self.memory.capacity,
+            length: left.end - left.start,
+            source,
             left,
             ahead: adopted.map(|(number, flight)| (number, Ticket::claim(flight), None)).collect(),
             unseen: 0,
+            window: *READ_AHEAD.start(),
             direct: None,
         };
-        if source == Source::Hit
-            && numbers.into_iter().any(|number| self.cached_part(&blocks.part(number)).is_none())
-        {
-            source = Source::Miss;
+
+        for number in numbers {
+            if source == Source::Miss {
+                break;
+            }
+            source = source.max(self.expected_source(&blocks.part(number)));
         }
         let first = blocks.next().await?;
+        let source = if source == Source::Peer { source.max(blocks.source) } else { source };
         let rest = stream::try_unfold(blocks, |mut blocks| async move {
             Ok(blocks.next().await?.map(|it| (it, blocks)))
         });
@@ -67,17 +77,27 @@ impl Engine {
             body: Body::Stream(stream::iter(first.map(Ok)).chain(rest).boxed()),
         })
     }
+
+    /// Whether a peer has its block cached shows only when it is asked.
+    fn expected_source(&self, part: &Part) -> Source {
+        match () {
+            () if self.owner(part.place()).is_some() => Source::Peer,
+            () if self.cached_part(part).is_some() => Source::Hit,
+            () if self.stored_part(part).is_some() => Source::Disk,
+            () => Source::Miss,
+        }
+    }
 }
 
 impl Blocks {
     fn part(&self, number: u64) -> Part {
-        Part::block(&self.name, self.head.meta(), number, self.cacheable)
+        Part::block(&self.name, self.head.meta(), number, self.length)
     }
 
     fn read_ahead(&mut self, current: u64) {
         let last_asked = self.ahead.back().map_or(current, |&(number, ..)| number);
         for number in
-            self.unseen.max(last_asked + 1)..self.left.end.div_ceil(BLOCK).min(current + 1 + READ_AHEAD)
+            self.unseen.max(last_asked + 1)..self.left.end.div_ceil(BLOCK).min(current + 1 + self.window)
         {
             let part = self.part(number);
             if self.engine.cached_part(&part).is_none() {
@@ -103,13 +123,17 @@ impl Blocks {
                     Some((_, ticket, _)) => ticket,
                     None => self.engine.begin_block(&self.name, self.head.meta().etag, &part),
                 };
+                if !ticket.is_ready() {
+                    self.window = (self.window * 3 / 2).min(*READ_AHEAD.end());
+                }
                 self.read_ahead(number);
                 if let Some(Filled { data, source, .. }) = ticket.wait().await? {
                     self.engine.record_read(part.hash, part.key_len(), &data, source);
-                    self.left.start = wanted.end;
+                    (self.left.start, self.source) = (wanted.end, self.source.max(source));
                     let offset = |at: u64| (at - part.range.start) as usize;
-                    return Ok(Some(data.chunk(offset(wanted.start)..offset(wanted.end))));
+                    return Ok(Some(data.chunk(offset(wanted.start)..offset(wanted.end)).read_from(source)));
                 }
+                self.source = Source::Miss;
                 Box::pin(self.engine.open_range(&self.name, self.head.meta().etag, wanted.clone())).await?
             }
         };

@@ -9,12 +9,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use awning_cache::Item;
+use awning_cache::{Cached, Item, Shared};
 use awning_core::{Result, key_hash};
+use awning_disk::Record;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce};
+use tokio::sync::{Notify, OwnedSemaphorePermit, SetOnce, oneshot};
 
 use crate::data::{Held, Loose};
+use crate::peers::Asked;
 use crate::{Data, Engine, Source, Time};
 
 const SHARDS: usize = 32;
@@ -50,7 +52,12 @@ pub(crate) struct Flight {
 /// A read that has been started.
 pub(crate) enum Ticket {
     Hit(Data),
-    Waiting { flight: Arc<Flight>, was_prefetched: bool },
+    Waiting {
+        flight: Arc<Flight>,
+        was_prefetched: bool,
+    },
+    /// Another node owns it.
+    Asked(Asked),
 }
 
 impl Ticket {
@@ -66,12 +73,14 @@ impl Ticket {
         match self {
             Self::Hit(_) => true,
             Self::Waiting { flight, .. } => flight.outcome.initialized(),
+            Self::Asked(asked) => asked.is_ready(),
         }
     }
 
     pub(crate) async fn wait(self) -> Outcome {
         match self {
             Self::Hit(data) => Ok(Some(Filled::new(data, Source::Hit))),
+            Self::Asked(asked) => asked.wait().await,
             Self::Waiting { flight, was_prefetched } => {
                 let mut filled = flight.outcome.wait().await.clone()?;
                 if let Some(filled) = filled.as_mut().filter(|it| was_prefetched && it.source == Source::Miss)
@@ -140,7 +149,7 @@ impl Flight {
 /// The duty to finish a flight. Dropping it sends the readers to the origin.
 pub(super) struct Pilot {
     flights: Arc<Flights>,
-    key: Arc<[u8]>,
+    pub(super) key: Arc<[u8]>,
     hash: u64,
     pub(super) flight: Arc<Flight>,
 }
@@ -185,20 +194,58 @@ impl Drop for Pilot {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Landing {
+    /// The hash that jobs know it by.
+    pub(super) sample: u64,
+    /// Of the whole read. One that is larger than a tier would only flush it.
+    pub(super) length: u64,
+}
+
 impl Engine {
-    /// Offers fetched bytes to the cache, then gives them to the readers. Prefetched bytes stay outside
-    /// the cache until they are read, so they displace nothing.
-    pub(super) async fn land(&self, pilot: Pilot, sample: u64, loose: Loose) {
+    /// Offers bytes to the tiers, then gives them to the readers. Prefetched bytes stay outside the cache
+    /// until they are read, so they displace nothing.
+    pub(super) async fn land(
+        &self,
+        pilot: Pilot,
+        Landing { sample, length }: Landing,
+        loose: Loose,
+        source: Source,
+    ) {
         if !pilot.claimed().await {
             return;
         }
-        self.memory.home(pilot.hash).order(move |desk| {
-            let (key, hash, checked) = (&pilot.key, pilot.hash, pilot.flight.began);
+        let (nodes, checked) = (self.nodes() as u64, loose.checked.load(SeqCst));
+        if source == Source::Miss && length < self.disk.capacity * nodes {
+            pilot
+                .unless_cancelled(|| self.disk.write(&pilot.key, sample, &loose.meta, &loose.bytes, checked));
+        }
+        if length > self.memory.capacity * nodes {
+            return pilot.finish(Ok(Some(Filled::new(loose.into(), source))));
+        }
+        self.memory.home(pilot.hash).order(move |keeper| {
+            let (key, hash) = (&pilot.key, pilot.hash);
             let item = Item { key, hash, sample, meta: &loose.meta, data: &loose.bytes, checked };
-            let entry = if pilot.flight.cancelled.load(SeqCst) { None } else { desk.keeper.offer(&item) };
-            let held = entry.map_or_else(|| Held::Loose(Arc::new(loose)), Held::Cached);
-            pilot.finish(Ok(Some(Filled::new(Data(held), Source::Miss))));
+            let entry = if pilot.flight.cancelled.load(SeqCst) { None } else { keeper.offer(&item) };
+            let data = entry.map_or_else(|| loose.into(), |entry| Data(Held::Cached(entry)));
+            pilot.finish(Ok(Some(Filled::new(data, source))));
         });
+    }
+
+    /// Reads a record's data. If that is damaged, the record is gone and the permit comes back.
+    pub(super) async fn load(
+        &self,
+        record: Shared<Record>,
+        transit: OwnedSemaphorePermit,
+    ) -> Result<Loose, OwnedSemaphorePermit> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(drive) = self.disk.drive(record.hash()) {
+            drive.read(record.clone(), |bytes| _ = reply.send(bytes));
+        }
+        match answer.await.ok().flatten() {
+            Some(bytes) => Ok(Loose::new(record.meta().to_vec(), bytes, record.checked(), Some(transit))),
+            None => Err(transit),
+        }
     }
 
     /// Makes a prefetch wait its turn at the origin, unless its reader comes first.

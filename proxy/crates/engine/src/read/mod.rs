@@ -4,10 +4,12 @@
 //! 2. This file applies the conditions and the range.
 //! 3. [`blocks`] streams a large object, and [`parts`] fetches the blocks that are missing.
 //!
-//! Each fetch is a [`flight`], which concurrent readers share.
+//! Each fetch, from disk or from the origin, is a [`flight`], which concurrent readers share. What another
+//! node owns is asked of that node.
 
 mod blocks;
 mod flight;
+mod forget;
 mod object;
 mod parts;
 mod revalidate;
@@ -22,7 +24,7 @@ use awning_origin::{Request, Response};
 pub(crate) use flight::{Filled, Outcome, Ticket};
 use http::HeaderMap;
 pub(crate) use object::{Need, Want};
-pub(crate) use parts::Part;
+pub(crate) use parts::{Part, is_gone};
 use quick_cache::sync::Cache;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -73,7 +75,7 @@ pub enum Answer {
 }
 
 #[derive(Clone)]
-struct HeadWeight;
+pub(crate) struct HeadWeight;
 
 impl quick_cache::Weighter<ObjectName, Arc<Loose>> for HeadWeight {
     fn weight(&self, name: &ObjectName, head: &Arc<Loose>) -> u64 {
@@ -85,7 +87,7 @@ pub(crate) struct State {
     flights: Arc<flight::Flights>,
     /// The headers of large objects, and of those that only a HEAD asked for. No policy ranks them: a
     /// cached block is useless without them.
-    heads: Cache<ObjectName, Arc<Loose>, HeadWeight>,
+    pub(crate) heads: Cache<ObjectName, Arc<Loose>, HeadWeight>,
     /// Bytes that are fetched but not cached, in KiB.
     transit: Arc<Semaphore>,
     transit_size: usize,
@@ -185,18 +187,16 @@ impl Engine {
         let mut earlier_source = Source::Hit;
         for _ in 0..RESTARTS {
             let Some(mut filled) = self.finish_object(name, want, ticket).await? else { break };
-            if filled.source == Source::Hit {
-                filled.source = earlier_source;
-            }
+            filled.source = filled.source.max(earlier_source);
             earlier_source = filled.source;
             let doubt = self.clock.now().saturating_sub(nanos(DOUBT));
             match decide(&filled.data, headers) {
                 Err(error)
                     if error.status() == 412
-                        && filled.source == Source::Hit
+                        && filled.source.is_cached()
                         && filled.data.checked() < doubt =>
                 {
-                    want = Want { need: Need::Headers, since: doubt };
+                    want = Want { need: Need::Headers, since: doubt.max(want.since), ..want };
                 }
                 Err(error) => return Err(error),
                 Ok(answer) if op == Op::HeadObject || answer == Answer::NotModified => {
@@ -209,7 +209,7 @@ impl Engine {
                 Ok(_) if filled.data.meta().size <= BLOCK => want.need = Need::Bytes,
                 Ok(answer) => match Box::pin(self.serve_blocks(name, filled, answer)).await {
                     // The version is gone, and has been forgotten. Nothing was sent yet.
-                    Err(error) if parts::is_gone(&error) => want = self.want(Need::Headers),
+                    Err(error) if is_gone(&error) => want = self.want(Need::Headers),
                     served => return served.map(Read::Object),
                 },
             }
@@ -229,47 +229,21 @@ impl Engine {
             Answer::Partial(range) => range.start as usize..range.end as usize,
             _ => 0..data.len(),
         };
-        Object { body: Body::Ready((!range.is_empty()).then(|| data.chunk(range))), data, source, answer }
+        Object {
+            body: Body::Ready((!range.is_empty()).then(|| data.chunk(range).read_from(source))),
+            data,
+            source,
+            answer,
+        }
     }
 
     /// Tells the policy of a hit. It hears of a miss when the bytes are offered, but its shadow hears here.
     pub(crate) fn record_read(&self, hash: u64, key_len: usize, data: &Data, source: Source) {
         match (&data.0, source) {
             (Held::Cached(entry), Source::Hit) => self.record_hit(hash, entry),
-            (Held::Cached(entry), _) => {
-                self.policies.shadow_read(hash, key_len + entry.meta().len() + data.len(), false);
-            }
-            (Held::Loose(loose), _) => {
-                self.policies.shadow_read(hash, key_len + loose.meta.len() + data.len(), false);
-            }
+            (_, Source::Peer) => {}
+            _ => self.policies.shadow_read(hash, || key_len + data.packed_meta().len() + data.len(), false),
         }
-    }
-
-    /// Cancels the object's fill, and drops all that is known of it.
-    pub(crate) async fn forget(&self, name: &ObjectName) {
-        self.reads.flights.cancel(name.as_bytes());
-        self.discard(name).await;
-        // One that began meanwhile may have found the old version still cached.
-        self.reads.flights.cancel(name.as_bytes());
-    }
-
-    /// Drops the object's headers and bytes, but leaves its flight.
-    async fn discard(&self, name: &ObjectName) {
-        let hash = name.hash();
-        self.reads.heads.remove(name);
-        self.policies.shadow_remove(hash);
-        let _ = self.memory.ask_all(move |desk| desk.keeper.remove_object(hash)).await;
-    }
-
-    /// The same for every object whose `bucket/key` starts so. Counts the entries.
-    pub(crate) async fn forget_prefix(&self, prefix: String) -> Result<usize> {
-        self.reads.flights.cancel_prefix(prefix.as_bytes());
-        self.reads.heads.retain(|name, _| !name.as_bytes().starts_with(prefix.as_bytes()));
-        let removed = prefix.clone();
-        let hashes = self.memory.ask_all(move |desk| desk.keeper.remove_prefix(removed.as_bytes())).await?;
-        self.reads.flights.cancel_prefix(prefix.as_bytes());
-        hashes.iter().flatten().for_each(|&hash| self.policies.shadow_remove(hash));
-        Ok(hashes.iter().map(Vec::len).sum())
     }
 }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::header::IF_NONE_MATCH;
 use http::{HeaderValue, StatusCode};
 
-use super::flight::{Flight, Pilot};
+use super::flight::{Flight, Landing, Pilot};
 use super::parts::{ATTEMPTS, Reader};
 use super::{BLOCK, Filled, Outcome, Ticket};
 use crate::data::{Held, Loose};
@@ -31,6 +31,8 @@ pub(crate) struct Want {
     pub(crate) need: Need,
     /// The origin must have vouched for it at this time or later.
     pub(crate) since: Time,
+    /// Whether to pass over the node that owns it.
+    pub(crate) is_local: bool,
 }
 
 impl Need {
@@ -41,20 +43,22 @@ impl Need {
 
 enum Fetched {
     Unchanged(Data),
-    Whole(Loose),
+    Whole(Loose, Source),
     Headers(Loose, Vec<Arc<Flight>>),
     Uncacheable,
 }
 
 impl Engine {
     pub(crate) fn want(&self, need: Need) -> Want {
-        Want { need, since: self.clock.fresh_since() }
+        Want { need, since: self.clock.fresh_since(), is_local: false }
     }
 
     /// What is cached of the object, however old.
     pub(crate) fn known(&self, name: &ObjectName) -> Option<Data> {
-        let whole = self.memory.get(name.hash(), name.as_bytes()).map(Held::Cached);
-        whole.or_else(|| self.reads.heads.get(name).map(Held::Loose)).map(Data)
+        let hash = name.hash();
+        let in_memory = self.memory.get(hash, name.as_bytes()).map(Held::Cached);
+        let on_disk = || self.disk.get(hash, name.as_bytes()).map(Held::Disk);
+        in_memory.or_else(on_disk).or_else(|| self.reads.heads.get(name).map(Held::Loose)).map(Data)
     }
 
     fn fresh(&self, name: &ObjectName, want: Want) -> Option<Data> {
@@ -73,6 +77,9 @@ impl Engine {
         want: Want,
         spend: impl FnOnce(),
     ) -> Ticket {
+        if let Some(asked) = self.ask_for_object(name, want) {
+            return Ticket::Asked(asked);
+        }
         let fresh = self.fresh(name, want);
         spend();
         fresh.map_or_else(|| Ticket::claim(self.fly_object(name, want, false)), Ticket::Hit)
@@ -88,18 +95,24 @@ impl Engine {
     pub(crate) async fn finish_object(
         self: &Arc<Self>,
         name: &ObjectName,
-        want: Want,
+        mut want: Want,
         mut ticket: Ticket,
     ) -> Outcome {
         loop {
+            let is_asked = matches!(ticket, Ticket::Asked(_));
             // A flight that was already under way may be too old, or a HEAD, or an abandoned prefetch.
-            let (began, was_prefetched) = match &ticket {
+            let (began, may_retry) = match &ticket {
                 Ticket::Hit(_) => (want.since, false),
+                Ticket::Asked(_) => {
+                    want.is_local = true;
+                    (want.since, true)
+                }
                 Ticket::Waiting { flight, was_prefetched } => (flight.began, *was_prefetched),
             };
             match ticket.wait().await {
                 Ok(Some(filled)) if !want.need.is_met_by(&filled.data) => {}
-                Ok(None) | Err(_) if was_prefetched => {}
+                Ok(None) if may_retry => {}
+                Err(_) if may_retry && !is_asked => {}
                 outcome if began >= want.since => return outcome,
                 _ => {}
             }
@@ -117,14 +130,21 @@ impl Engine {
 
     async fn fill_object(self: Arc<Self>, name: ObjectName, want: Want, pilot: Pilot) {
         let turn = self.prefetch_turn(&pilot).await;
-        let fetched = self.validate(&name, want, pilot.flight.began).await;
+        let fetched = self.fetch(&name, want, pilot.flight.began).await;
         drop(turn);
         match fetched {
             Ok(Fetched::Unchanged(data)) => pilot.finish(Ok(Some(Filled::new(data, Source::Hit)))),
-            Ok(Fetched::Whole(loose)) => self.land(pilot, name.hash(), loose).await,
+            Ok(Fetched::Whole(loose, source)) => {
+                self.land(pilot, Landing { sample: name.hash(), length: 0 }, loose, source).await
+            }
             Ok(Fetched::Headers(head, first_blocks)) if pilot.claimed().await => {
                 let head = Arc::new(head);
-                pilot.unless_cancelled(|| self.reads.heads.insert(name, head.clone()));
+                pilot.unless_cancelled(|| {
+                    if Meta::unpack(&head.meta).size > BLOCK {
+                        self.disk.write(&pilot.key, name.hash(), &head.meta, &head.bytes, pilot.flight.began);
+                    }
+                    self.reads.heads.insert(name, head.clone());
+                });
                 pilot.finish(Ok(Some(Filled {
                     data: Data(Held::Loose(head)),
                     source: Source::Miss,
@@ -136,12 +156,31 @@ impl Engine {
         }
     }
 
+    /// Validates the object, and reads it from disk if that is where it is.
+    async fn fetch(self: &Arc<Self>, name: &ObjectName, want: Want, began: Time) -> Result<Fetched> {
+        for _ in 0..ATTEMPTS {
+            let fetched = self.validate(name, want, began).await?;
+            let record = match &fetched {
+                Fetched::Unchanged(data) if want.need == Need::Bytes => data.on_disk(),
+                _ => None,
+            };
+            let Some(record) = record else { return Ok(fetched) };
+            let Some(transit) = self.reads.reserve(record.data_len() as u64).await else { break };
+            if let Ok(loose) = self.load(record.clone(), transit).await {
+                return Ok(Fetched::Whole(loose, Source::Disk));
+            }
+        }
+        Ok(Fetched::Uncacheable)
+    }
+
     /// Decides what becomes of the version that is cached.
     async fn validate(self: &Arc<Self>, name: &ObjectName, want: Want, began: Time) -> Result<Fetched> {
         let known = self.known(name);
-        let stale = known.clone().filter(|data| want.need.is_met_by(data));
+        let stale = known.clone().filter(|data| want.need.is_met_by(data) || data.on_disk().is_some());
         let may_serve_stale = |data: &Data| {
-            self.reads.serve_stale > 0 && data.checked().saturating_add(self.reads.serve_stale) >= want.since
+            self.reads.serve_stale > 0
+                && data.checked() >= self.clock.floor()
+                && data.checked().saturating_add(self.reads.serve_stale) >= want.since
         };
         if let Some(data) = &stale {
             let failed = self.reads.origin_failed.load(Relaxed);
@@ -164,7 +203,7 @@ impl Engine {
                 }
                 Ok(Some(response)) => {
                     if known.is_some() {
-                        self.discard(name).await;
+                        self.discard(std::slice::from_ref(name), || {}).await?;
                     }
                     match self.receive(name, want.need, response, began).await {
                         Err(_) if attempt < ATTEMPTS => continue,
@@ -178,7 +217,7 @@ impl Engine {
                 return stale.filter(may_serve_stale).map(Fetched::Unchanged).ok_or(error);
             }
             if known.is_some() {
-                self.discard(name).await;
+                self.discard(std::slice::from_ref(name), || {}).await?;
             }
             return Err(error);
         }
@@ -232,7 +271,7 @@ impl Engine {
             return Ok(Fetched::Uncacheable);
         };
         let meta = Meta::pack(size, &response.headers);
-        let mut loose = Loose { meta, bytes: Bytes::new(), checked: began.into(), _transit: None };
+        let mut loose = Loose::new(meta, Bytes::new(), began, None);
         let etag = Meta::unpack(&loose.meta).etag;
         if size > BLOCK && (etag.is_empty() || etag.starts_with(b"W/")) {
             // Nothing could keep its blocks to one version.
@@ -248,6 +287,6 @@ impl Engine {
         let Some(transit) = self.reads.reserve(size).await else { return Ok(Fetched::Uncacheable) };
         loose.bytes = Reader::new(response.body, 0..size).take(0..size).await?;
         loose._transit = Some(transit);
-        Ok(Fetched::Whole(loose))
+        Ok(Fetched::Whole(loose, Source::Miss))
     }
 }

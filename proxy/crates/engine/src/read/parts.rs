@@ -6,7 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use awning_cache::Shared;
 use awning_core::{Error, Meta, ObjectName, Op, RangeSpec, Result, key_hash, same_etag};
+use awning_disk::Record;
 use awning_origin::{ByteStream, Request};
 use bytes::{Buf, Bytes, BytesMut};
 use futures::TryStreamExt;
@@ -14,7 +16,7 @@ use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, RANGE};
 use http::{HeaderValue, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::flight::{Flight, Pilot};
+use super::flight::{Flight, Landing, Pilot};
 use super::{BLOCK, Filled, Ticket, cut_short};
 use crate::data::{Held, Loose};
 use crate::{Data, Engine, Source};
@@ -31,11 +33,8 @@ const ADOPTED_BLOCKS: u64 = 4;
 pub(crate) struct Part {
     key: Vec<u8>,
     pub(crate) hash: u64,
-    /// The hash that jobs know it by.
-    sample: u64,
     pub(crate) range: Range<u64>,
-    /// False for a read that is larger than the cache, which would only flush it.
-    cacheable: bool,
+    landing: Landing,
 }
 
 impl Part {
@@ -43,12 +42,27 @@ impl Part {
     pub(crate) fn span(name: &ObjectName, etag: &[u8], range: Range<u64>) -> Self {
         let key = name.part_key(etag, &range);
         let hash = key_hash(&key);
-        Self { key, hash, sample: hash, range, cacheable: true }
+        Self { key, hash, range, landing: Landing { sample: hash, length: 0 } }
     }
 
-    pub(super) fn block(name: &ObjectName, meta: Meta<'_>, number: u64, cacheable: bool) -> Self {
-        let range = number * BLOCK..meta.size.min((number + 1).saturating_mul(BLOCK));
-        Self { sample: name.hash(), cacheable, ..Self::span(name, meta.etag, range) }
+    /// `length` is that of the whole read.
+    pub(crate) fn block(name: &ObjectName, meta: Meta<'_>, number: u64, length: u64) -> Self {
+        Self::span(name, meta.etag, number * BLOCK..meta.size.min((number + 1).saturating_mul(BLOCK)))
+            .of_read(name, length)
+    }
+
+    pub(crate) fn of_read(self, name: &ObjectName, length: u64) -> Self {
+        Self { landing: Landing { sample: name.hash(), length }, ..self }
+    }
+
+    /// The length of the read that a block belongs to. `None` for a sample of its own.
+    pub(crate) fn read_length(&self) -> Option<u64> {
+        (self.landing.sample != self.hash).then_some(self.landing.length)
+    }
+
+    /// The hash that picks its node. The blocks that come with an object's headers stay with those.
+    pub(crate) fn place(&self) -> u64 {
+        if self.range.start < ADOPTED_BLOCKS * BLOCK { self.landing.sample } else { self.hash }
     }
 
     pub(crate) fn key_len(&self) -> usize {
@@ -61,21 +75,20 @@ impl Part {
 }
 
 /// Whether the version that was asked for no longer exists.
-pub(super) fn is_gone(error: &Error) -> bool {
+pub(crate) fn is_gone(error: &Error) -> bool {
     matches!(error.status().as_u16(), 404 | 412 | 416)
 }
 
 struct Leg {
     range: Range<u64>,
-    sample: u64,
-    cacheable: bool,
+    landing: Landing,
     pilot: Pilot,
     transit: Option<OwnedSemaphorePermit>,
 }
 
 impl Leg {
     fn new(part: &Part, pilot: Pilot, transit: Option<OwnedSemaphorePermit>) -> Self {
-        Self { range: part.range.clone(), sample: part.sample, cacheable: part.cacheable, pilot, transit }
+        Self { range: part.range.clone(), landing: part.landing, pilot, transit }
     }
 }
 
@@ -84,7 +97,16 @@ impl Engine {
         self.memory.get(part.hash, &part.key).map(|entry| Data(Held::Cached(entry)))
     }
 
+    pub(crate) fn stored_part(&self, part: &Part) -> Option<Shared<Record>> {
+        self.disk.get(part.hash, &part.key).filter(|record| record.data_len() as u64 == part.len())
+    }
+
     pub(super) fn begin_block(self: &Arc<Self>, name: &ObjectName, etag: &[u8], part: &Part) -> Ticket {
+        self.ask_for_part(name, etag, part)
+            .map_or_else(|| self.begin_own_block(name, etag, part), Ticket::Asked)
+    }
+
+    pub(crate) fn begin_own_block(self: &Arc<Self>, name: &ObjectName, etag: &[u8], part: &Part) -> Ticket {
         if let Some(data) = self.cached_part(part) {
             return Ticket::Hit(data);
         }
@@ -93,7 +115,7 @@ impl Engine {
             if let Some(data) = self.cached_part(part) {
                 pilot.finish(Ok(Some(Filled::new(data, Source::Hit))));
             } else if let Some(transit) = self.reads.reserve_block(part.len()) {
-                self.fly_legs(name, etag, vec![Leg::new(part, pilot, Some(transit))], None);
+                self.fly_alone(name, etag, Leg::new(part, pilot, Some(transit)), self.stored_part(part));
             }
         }
         Ticket::claim(flight)
@@ -110,7 +132,10 @@ impl Engine {
         let (mut legs, mut tickets) = (Vec::new(), Vec::new());
         for part in parts {
             let (flight, pilot) = self.reads.flights.board(&part.key, self.clock.now(), prefetch);
-            legs.extend(pilot.map(|pilot| Leg::new(part, pilot, None)));
+            match (pilot.map(|pilot| Leg::new(part, pilot, None)), self.stored_part(part)) {
+                (Some(leg), Some(record)) => self.fly_alone(name, etag, leg, Some(record)),
+                (leg, _) => legs.extend(leg),
+            }
             tickets.extend((!prefetch).then(|| Ticket::claim(flight)));
         }
         legs.sort_unstable_by_key(|leg| leg.range.start);
@@ -137,7 +162,7 @@ impl Engine {
     ) -> Vec<Arc<Flight>> {
         let blocks = meta.size.div_ceil(BLOCK);
         let adopt = |number| {
-            let part = Part::block(name, meta, number, meta.size <= self.memory.capacity);
+            let part = Part::block(name, meta, number, meta.size);
             let transit =
                 self.reads.reserve_block(part.len()).filter(|_| self.cached_part(&part).is_none())?;
             let (flight, pilot) = self.reads.flights.board(&part.key, self.clock.now(), false);
@@ -146,6 +171,34 @@ impl Engine {
         let (flights, legs) = (0..if blocks <= ADOPTED_BLOCKS { blocks } else { 1 }).map_while(adopt).unzip();
         self.fly_legs(name, meta.etag, legs, Some(Reader::new(body, 0..meta.size)));
         flights
+    }
+
+    /// From its record if it has one that is sound, and otherwise from the origin.
+    fn fly_alone(
+        self: &Arc<Self>,
+        name: &ObjectName,
+        etag: &[u8],
+        mut leg: Leg,
+        record: Option<Shared<Record>>,
+    ) {
+        let Some(record) = record else { return self.fly_legs(name, etag, vec![leg], None) };
+        let (this, name, etag) = (self.clone(), name.clone(), etag.to_vec());
+        tokio::spawn(async move {
+            let Some(transit) = this.transit_for(&mut leg).await else { return };
+            match this.load(record, transit).await {
+                Ok(loose) => this.land(leg.pilot, leg.landing, loose, Source::Disk).await,
+                Err(transit) => {
+                    this.fly_legs(&name, &etag, vec![Leg { transit: Some(transit), ..leg }], None)
+                }
+            }
+        });
+    }
+
+    async fn transit_for(&self, leg: &mut Leg) -> Option<OwnedSemaphorePermit> {
+        match leg.transit.take() {
+            None => self.reads.reserve(leg.range.end - leg.range.start).await,
+            reserved => reserved,
+        }
     }
 
     /// The legs are in order, and don't overlap.
@@ -162,32 +215,22 @@ impl Engine {
             let _turn = this.prefetch_turn(&legs[0].pilot).await;
             let mut failure = None;
             for mut leg in legs {
-                if leg.transit.is_none() {
-                    leg.transit = this.reads.reserve(leg.range.end - leg.range.start).await;
-                }
-                let Some(transit) = leg.transit.take() else { continue };
+                let Some(transit) = this.transit_for(&mut leg).await else { continue };
                 let read = match failure.clone() {
                     Some(error) => Err(error),
                     None => this.read_leg(&name, &etag, leg.range.clone(), end, &mut reader).await,
                 };
                 match read {
-                    Ok(bytes) => this.land_leg(
-                        leg,
-                        Loose { meta: Vec::new(), bytes, checked: 0.into(), _transit: Some(transit) },
-                    ),
+                    Ok(bytes) => {
+                        let (this, loose) = (this.clone(), Loose::new(Vec::new(), bytes, 0, Some(transit)));
+                        tokio::spawn(
+                            async move { this.land(leg.pilot, leg.landing, loose, Source::Miss).await },
+                        );
+                    }
                     Err(error) => leg.pilot.finish(Err(failure.insert(error).clone())),
                 }
             }
         });
-    }
-
-    fn land_leg(self: &Arc<Self>, leg: Leg, loose: Loose) {
-        if leg.cacheable {
-            let this = self.clone();
-            tokio::spawn(async move { this.land(leg.pilot, leg.sample, loose).await });
-        } else {
-            leg.pilot.finish(Ok(Some(Filled::new(Data(Held::Loose(Arc::new(loose))), Source::Miss))));
-        }
     }
 
     async fn read_leg(
@@ -248,12 +291,17 @@ impl Engine {
                 )),
             }
         });
-        if opened.as_ref().is_err_and(is_gone)
-            && self.known(name).is_some_and(|known| known.meta().etag == etag)
-        {
-            self.forget(name).await;
+        if opened.as_ref().is_err_and(is_gone) {
+            tokio::join!(self.forget_version(name, etag), self.tell_owner_of_change(name, etag));
         }
         opened
+    }
+
+    /// For a version that the origin no longer has.
+    pub(crate) async fn forget_version(&self, name: &ObjectName, etag: &[u8]) {
+        if self.known(name).is_some_and(|known| known.meta().etag == etag) {
+            let _ = self.forget(std::slice::from_ref(name)).await;
+        }
     }
 }
 

@@ -58,7 +58,10 @@ impl Engine {
     /// Says whether a listing renewed the object. If not, the caller asks for the object itself.
     pub(super) async fn revalidate_by_listing(&self, name: &ObjectName, stale: &Data, want: Want) -> bool {
         let (state, bucket) = (&self.reads.revalidation, name.bucket());
-        if self.clock.ttl == 0 || want.since > self.clock.fresh_since() || state.is_paused(bucket, want) {
+        if self.clock.checks_every_read()
+            || want.since > self.clock.fresh_since()
+            || state.is_paused(bucket, want)
+        {
             return false;
         }
         let _turn = state.with(bucket, |bucket| bucket.turn.clone()).lock_owned().await;
@@ -86,7 +89,9 @@ impl Engine {
                 let Some(known) = self.known(&ObjectName::new(bucket, &listed.key)) else { continue };
                 let meta = known.meta();
                 if meta.size == listed.size && meta.is_version(listed.etag.as_bytes(), listed.modified()) {
-                    renewed += usize::from(known.checked() < began.saturating_sub(self.clock.ttl / 2));
+                    renewed += usize::from(
+                        known.checked() < began.saturating_sub(self.clock.ttl / 2).max(self.clock.floor()),
+                    );
                     known.renew(began);
                 }
             }

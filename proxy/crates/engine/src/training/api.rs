@@ -1,6 +1,7 @@
 //! The bodies of the training routes.
 
 use awning_core::policy::SampleId;
+use awning_sampling::Deal;
 use awning_wasm::Given;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,8 @@ pub(super) enum Format {
 /// What is serialized is the job's definition: two requests that agree in it mean the same job.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct JobRequest {
-    pub job: String,
+pub(super) struct JobRequest {
+    pub(super) job: String,
     pub(super) bucket: Option<String>,
     pub(super) prefix: Option<String>,
     pub(super) keys: Option<Vec<String>>,
@@ -57,13 +58,16 @@ fn follow_policy() -> String {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum JobReply {
+pub(super) enum JobReply {
     Ready {
         job: String,
         samples: usize,
         fingerprint: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         keys: Option<super::KeyList>,
+        /// In a cluster, the node that the client asked.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        machine: Option<String>,
     },
     Indexing {
         job: String,
@@ -74,7 +78,7 @@ pub enum JobReply {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PlanRequest {
+pub(super) struct PlanRequest {
     pub(super) job: String,
     pub(super) fingerprint: Option<String>,
     pub(super) epoch: u32,
@@ -87,7 +91,13 @@ pub struct PlanRequest {
     pub(super) ids: Option<Vec<SampleId>>,
     pub(super) weights: Option<Vec<f32>>,
     #[serde(default)]
-    pub return_keys: bool,
+    pub(super) return_keys: bool,
+}
+
+impl PlanRequest {
+    pub(super) fn deal(&self) -> Deal {
+        Deal { start: self.start, world: self.world.unwrap_or(1) }
+    }
 }
 
 /// Where a rank runs.
@@ -99,13 +109,13 @@ pub(super) struct Place {
 }
 
 #[derive(Serialize)]
-pub struct PlanReply {
-    pub epoch: u32,
-    pub ids: Vec<SampleId>,
-    pub weights: Vec<f32>,
-    pub padding: usize,
-    pub policy: String,
-    pub distinct: f64,
+pub(super) struct PlanReply {
+    pub(super) epoch: u32,
+    pub(super) ids: Vec<SampleId>,
+    pub(super) weights: Vec<f32>,
+    pub(super) padding: usize,
+    pub(super) policy: String,
+    pub(super) distinct: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) keys: Option<super::KeyList>,
 }
@@ -120,7 +130,7 @@ pub(super) struct Minibatch {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ReportRequest {
+pub(super) struct ReportRequest {
     pub(super) job: Option<String>,
     pub(super) bucket: Option<String>,
     pub(super) fingerprint: Option<String>,
@@ -131,7 +141,7 @@ pub struct ReportRequest {
 }
 
 #[derive(Serialize)]
-pub struct ReportReply {
+pub(super) struct ReportReply {
     pub(super) accepted: usize,
     pub(super) ignored: usize,
 }
@@ -144,4 +154,10 @@ pub struct BatchRequest {
     pub(super) fingerprint: Option<String>,
     pub(super) ids: Option<Vec<SampleId>>,
     pub(super) keys: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseRequest {
+    pub(super) lease: String,
 }

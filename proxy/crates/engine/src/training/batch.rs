@@ -5,32 +5,21 @@ use std::sync::Arc;
 
 use awning_core::policy::SampleId;
 use awning_core::{Error, ObjectName, Op, Result};
-use bytes::{Buf, BufMut, BytesMut};
-use futures::{StreamExt, stream};
 use http::HeaderMap;
-use tokio::sync::mpsc;
 
+use super::frames::{Frames, Stop};
+use super::items::Items;
 use super::job::Job;
-use super::{BatchRequest, Caller, Scope};
+use super::{BatchRequest, Caller};
 use crate::read::{BLOCK, Filled, Need, Part, Ticket, Want};
-use crate::{Answer, Body, Chunk, Engine, Read, Source};
+use crate::{Answer, Body, Engine, Read, Source};
 
-const MAX_ITEMS: usize = 65_536;
 /// The window holds about this many bytes, judging by the items so far, and at most this many items.
 const WINDOW_BYTES: u64 = 8 << 20;
 const WINDOW_ITEMS: u64 = 256;
-/// Items up to this size are copied together, which is cheaper than a write for every few of them.
-const COPIED: usize = 16 << 10;
-const BUFFER: usize = 128 << 10;
 
 /// Hears of each item that is read: its bucket, key, source and length.
 pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
-
-enum Items {
-    /// The samples, and whether frames carry their positions in place of their ids.
-    Job(Arc<Job>, Vec<SampleId>, bool),
-    Keys(String, Vec<String>),
-}
 
 enum Begun {
     Object(ObjectName, Ticket),
@@ -39,46 +28,21 @@ enum Begun {
 }
 
 impl Engine {
-    pub fn batch(
+    pub async fn batch(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         request: BatchRequest,
         log: Option<ItemLog>,
     ) -> Result<Body> {
-        let BatchRequest { job, bucket, fingerprint, ids, keys } = request;
-        let count = ids.as_ref().map(Vec::len).or(keys.as_ref().map(Vec::len)).unwrap_or(0);
-        if count > MAX_ITEMS {
-            return Err(Error::too_large(format!("a batch holds at most {MAX_ITEMS} items")));
-        }
-        let items = match (self.scope(caller, job, bucket, fingerprint)?, ids, keys) {
-            (Scope::Job(job), Some(ids), None) => {
-                job.dataset.check_ids(&ids).map(|()| Items::Job(job, ids, false))?
-            }
-            (Scope::Job(job), None, Some(keys)) => {
-                job.dataset.ids_of(&keys).map(|ids| Items::Job(job, ids, true))?
-            }
-            (Scope::Bucket(_), None, Some(keys))
-                if keys.iter().any(|key| key.is_empty() || key.len() > 1024) =>
-            {
-                return Err(Error::invalid("each key must be 1 to 1024 bytes long"));
-            }
-            (Scope::Bucket(bucket), None, Some(keys)) => {
-                keys.iter()
-                    .filter(|_| caller.buckets.is_some())
-                    .try_for_each(|key| awning_core::check_confined(key))?;
-                Items::Keys(bucket, keys)
-            }
-            _ => return Err(Error::invalid("give either ids with a job, or keys")),
-        };
-        let (output, mut chunks) = mpsc::channel(2);
+        let items = self.items(caller, request).await?;
+
         let item_size = match &items {
             Items::Job(job, ..) => job.sample_cost.load(std::sync::atomic::Ordering::Relaxed),
             Items::Keys(..) => WINDOW_BYTES / 32,
         };
-        let (want, shards, frames) =
-            (self.want(Need::Bytes), BTreeMap::new(), Frames { output, buffer: BytesMut::new() });
-        tokio::spawn(Batch { engine: self.clone(), items, want, item_size, shards, frames, log }.run(count));
-        Ok(Body::Stream(stream::poll_fn(move |context| chunks.poll_recv(context)).boxed()))
+        let (want, shards, (frames, body)) = (self.want(Need::Bytes), BTreeMap::new(), Frames::new());
+        tokio::spawn(Batch { engine: self.clone(), items, want, item_size, shards, frames, log }.run());
+        Ok(body)
     }
 }
 
@@ -93,12 +57,9 @@ struct Batch {
     log: Option<ItemLog>,
 }
 
-/// The client has gone, or its connection must be broken.
-struct Stop;
-
 impl Batch {
-    async fn run(mut self, count: usize) -> Result<(), Stop> {
-        let mut window = VecDeque::new();
+    async fn run(mut self) -> Result<(), Stop> {
+        let (count, mut window) = (self.items.len(), VecDeque::new());
         for position in 0..count {
             let (width, begun) = (
                 (WINDOW_BYTES / self.item_size.max(1)).clamp(2, WINDOW_ITEMS) as usize,
@@ -112,10 +73,9 @@ impl Batch {
                 Items::Job(_, ids, false) => ids[position],
                 _ => position as u32,
             };
-            // What is ready goes out before a wait, unless it is too little to be worth a packet.
             let is_ready = matches!(&item, Begun::Object(_, ticket) | Begun::Span(_, _, Some(ticket)) if ticket.is_ready());
-            if !is_ready && self.frames.buffer.len() >= COPIED {
-                self.frames.flush().await?;
+            if !is_ready {
+                self.frames.flush_if_worthwhile().await?;
             }
             match self.finish(item).await {
                 Ok((source, length, body)) => {
@@ -177,10 +137,12 @@ impl Batch {
         let mut begun = Vec::with_capacity(ids.len());
         for (at, &id) in ids.iter().enumerate() {
             let span = &dataset.spans[id as usize];
-            let part = dataset.shards[span.shard as usize].part(&span.range);
-            let hit = self.engine.cached_part(&part).map(Ticket::Hit);
+            let shard = &dataset.shards[span.shard as usize];
+            let (part, is_small) = (shard.part(&span.range), span.range.end - span.range.start <= BLOCK);
+            let asked = is_small.then(|| self.engine.ask_for_part(&shard.name, &shard.etag, &part)).flatten();
+            let hit = asked.map(Ticket::Asked).or_else(|| self.engine.cached_part(&part).map(Ticket::Hit));
             self.engine.spend(job, id);
-            if hit.is_none() && span.range.end - span.range.start <= BLOCK {
+            if hit.is_none() && is_small {
                 missing.entry(span.shard).or_default().push(at);
             }
             begun.push((id, part, hit));
@@ -197,11 +159,19 @@ impl Batch {
     async fn finish(&mut self, item: Begun) -> Result<(Source, u64, Body)> {
         match item {
             Begun::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
+            Begun::Object(name, Ticket::Hit(data)) if data.is_whole() => {
+                self.engine.record_read(name.hash(), name.as_bytes().len(), &data, Source::Hit);
+                Ok((Source::Hit, data.len() as u64, Body::Ready(Some(data.into_chunk()))))
+            }
             Begun::Object(name, ticket) => {
-                match self
-                    .engine
-                    .finish_read(&name, Op::GetObject, &HeaderMap::new(), self.want, ticket)
-                    .await?
+                match Box::pin(self.engine.finish_read(
+                    &name,
+                    Op::GetObject,
+                    &HeaderMap::new(),
+                    self.want,
+                    ticket,
+                ))
+                .await?
                 {
                     Read::Object(object) => Ok((object.source, object.data.meta().size, object.body)),
                     Read::Origin(response) => match response.content_length() {
@@ -256,43 +226,5 @@ impl Batch {
             if matches!(error.status().as_u16(), 412 | 416) { shard.changed() } else { error }
         })?;
         Ok((source, length, body))
-    }
-}
-
-struct Frames {
-    output: mpsc::Sender<Result<Chunk>>,
-    buffer: BytesMut,
-}
-
-impl Frames {
-    async fn send(&mut self, label: u32, status: u16, length: u64, mut body: Body) -> Result<(), Stop> {
-        if self.buffer.capacity() == 0 && length as usize <= COPIED {
-            self.buffer.reserve(BUFFER + COPIED + 16);
-        }
-        self.buffer.put_u32_le(label);
-        self.buffer.put_u32_le(status.into());
-        self.buffer.put_u64_le(length);
-        while let Some(chunk) = body.next().await {
-            match chunk {
-                Ok(chunk) if chunk.remaining() <= COPIED => self.buffer.put(chunk),
-                chunk => {
-                    // Past a frame's header, a failure can only be told by breaking the connection.
-                    let failed = chunk.is_err();
-                    self.flush().await?;
-                    self.output.send(chunk).await.ok().filter(|()| !failed).ok_or(Stop)?;
-                }
-            }
-            if self.buffer.len() >= BUFFER {
-                self.flush().await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<(), Stop> {
-        if self.buffer.is_empty() {
-            return Ok(());
-        }
-        self.output.send(Ok(std::mem::take(&mut self.buffer).freeze().into())).await.map_err(|_| Stop)
     }
 }

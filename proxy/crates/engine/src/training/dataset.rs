@@ -22,13 +22,14 @@ use crate::read::Need;
 use crate::{Engine, blocking};
 
 const MAX_KEY: usize = 1024;
-const MAX_SAMPLES: usize = 1 << 30;
+
 /// A usual object's key and headers.
 const OVERHEAD: u64 = 128;
 /// How many objects are asked for their size when no listing gave it.
 const SIZE_PROBES: usize = 4;
 
 /// Where a tar sample lies.
+#[derive(Clone, Serialize, serde::Deserialize)]
 pub(super) struct Span {
     pub(super) shard: u32,
     pub(super) range: Range<u64>,
@@ -43,9 +44,9 @@ pub(super) struct Dataset {
     /// Both empty unless the format is tar.
     pub(super) shards: Vec<Shard>,
     pub(super) spans: Vec<Span>,
-    keys: Keys,
+    pub(super) keys: Keys,
     /// Finds tar samples by key. Few trainers ask, so it is made on demand.
-    by_key: OnceLock<SampleIndex>,
+    pub(super) by_key: OnceLock<SampleIndex>,
 }
 
 impl Dataset {
@@ -91,7 +92,7 @@ fn memory(keys: &Keys, spans: &[Span]) -> u64 {
 }
 
 /// Some samples' keys, or all. They are serialized one by one, and never held as a list of strings.
-pub struct KeyList {
+pub(super) struct KeyList {
     pub(super) dataset: Arc<Dataset>,
     pub(super) ids: Option<Vec<SampleId>>,
 }
@@ -144,12 +145,16 @@ impl Builder {
 
     pub(super) fn add(&mut self, key: &str, hash: u64, size: Option<u64>) -> Result<()> {
         let needed = memory(&self.keys, &self.spans) + Job::memory(self.keys.len(), &self.sampling);
-        if needed > self.jobs.budget {
+        if needed > self.jobs.limits.memory {
             return Err(self.jobs.over_budget(needed));
         }
-        if self.keys.len() == MAX_SAMPLES || self.keys.push(key).is_none() {
-            return Err(Error::too_large("a job holds at most 2^30 samples and 4 GiB of keys"));
+        if self.keys.len() == self.jobs.limits.samples {
+            return Err(Error::too_large(format!(
+                "the job has more than {} samples; raise --max-samples",
+                self.keys.len()
+            )));
         }
+        self.keys.push(key).ok_or_else(|| Error::too_large("a job's keys may take at most 4 GiB"))?;
         self.hashes.push(hash);
         self.sizes = size.map_or(self.sizes, |size| (self.sizes.0.saturating_add(size), self.sizes.1 + 1));
         self.fingerprint(key.as_bytes());
@@ -174,8 +179,8 @@ impl Builder {
             .strip_prefix(b"[")
             .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b']')))
         {
-            let keys: Vec<String> =
-                serde_json::from_reader(manifest.take(self.jobs.budget / 2)).map_err(|error| bad(&error))?;
+            let keys: Vec<String> = serde_json::from_reader(manifest.take(self.jobs.limits.memory / 2))
+                .map_err(|error| bad(&error))?;
             return keys.iter().try_for_each(|key| self.add_object(key, None));
         }
         let mut line = Vec::new();

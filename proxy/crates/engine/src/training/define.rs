@@ -8,15 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use awning_core::{Error, Result};
-use awning_wasm::JobShape;
+
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
-use super::job::{Job, Sampling};
+use super::job::{Definition, Job, Sampling};
 use super::{Caller, JobReply, JobRequest, KeyList};
 use crate::{Engine, blocking, nanos};
 
-const MAX_JOBS: usize = 1000;
 const MAX_INDEXING: usize = 64;
 const MAX_NAME: usize = 200;
 /// When memory is short, a job idle for this long gives way to a new one.
@@ -24,8 +23,9 @@ const GIVE_WAY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Identity {
-    definition: u128,
-    run: serde_json::Value,
+    /// A hash of the request's fields that matter.
+    pub(super) definition: u128,
+    pub(super) run: serde_json::Value,
 }
 
 pub(super) struct Pending {
@@ -49,7 +49,12 @@ enum Found {
 }
 
 impl Engine {
-    pub async fn define_job(self: &Arc<Self>, caller: &Caller<'_>, request: JobRequest) -> Result<JobReply> {
+    pub(super) async fn define_job(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: JobRequest,
+        machine: Option<&str>,
+    ) -> Result<JobReply> {
         validate(caller, &request)?;
         let (name, wait, return_keys) =
             (request.job.clone(), request.wait != Some(false), request.return_keys);
@@ -89,6 +94,7 @@ impl Engine {
             samples: job.dataset.len(),
             fingerprint: job.dataset.fingerprint.clone(),
             keys,
+            machine: machine.map(str::to_owned),
         })
     }
 
@@ -127,8 +133,12 @@ impl Engine {
         request: JobRequest,
         identity: Identity,
     ) -> Result<Found> {
+        self.store.check()?;
         let sampling = self.choose_sampling(&request.sampling, &request.params).await?;
-        let shared = request.samples_of.as_ref().map(|other| self.job(caller, other, None)).transpose()?;
+        let shared = match &request.samples_of {
+            Some(other) => Some(self.job_or_replica(caller, other, None).await?),
+            None => None,
+        };
         let mut table = self.jobs.pending.lock();
         if let Some(found) = self.find_defined(&table, caller, &request, &identity)? {
             return Ok(found);
@@ -148,8 +158,11 @@ impl Engine {
         table.insert(request.job.clone(), pending.clone());
         let (this, task) = (self.clone(), pending.clone());
         tokio::spawn(async move {
-            let made = this.make_job(request, sampling, shared, &task).await;
-            let _ = task.outcome.set(made.and_then(|job| this.admit_job(job, &task)));
+            let define = async {
+                let job = this.make_job(request, sampling, shared, &task).await?;
+                this.store_and_admit(Arc::new(job), |job| this.admit_job(job, &task)).await
+            };
+            let _ = task.outcome.set(define.await);
         });
         Ok(Found::Pending(pending))
     }
@@ -165,25 +178,14 @@ impl Engine {
             Some(other) => other.dataset.clone(),
             None => Arc::new(self.index(&mut request, &sampling, pending.clone()).await?),
         };
-        let (size, seed) = (dataset.len(), request.seed);
-        Ok(Job {
-            name: request.job,
-            owner: pending.owner.clone(),
-            identity: pending.identity.clone(),
-            shape: JobShape { samples: size as u32, epochs: request.epochs, seed },
-            sampling,
-            params: Mutex::new(request.params),
-            facts: blocking(move || Ok(awning_sampling::Job::new(size, seed))).await?,
-            schedule: Mutex::default(),
-            sample_cost: dataset.sample_cost.into(),
-            used: self.clock.now().into(),
-            asleep: false.into(),
-            dataset,
-        })
+        let JobRequest { job: name, epochs, seed, params, .. } = request;
+        let (owner, identity, now) = (pending.owner.clone(), pending.identity.clone(), self.clock.now());
+        let definition = Definition { name, owner, identity, epochs, seed, sampling };
+        blocking(move || Ok(Job { params: Mutex::new(params), ..Job::new(definition, dataset, now) })).await
     }
 
-    fn admit_job(&self, job: Job, pending: &Arc<Pending>) -> Result<Arc<Job>> {
-        let (job, mut table) = (Arc::new(job), self.jobs.pending.lock());
+    fn admit_job(&self, job: &Arc<Job>, pending: &Arc<Pending>) -> Result<()> {
+        let (mut table, most) = (self.jobs.pending.lock(), self.jobs.limits.jobs);
         if !table.get(&job.name).is_some_and(|current| Arc::ptr_eq(current, pending)) {
             return Err(Error::new(
                 409,
@@ -193,19 +195,26 @@ impl Engine {
         }
         let before = self.jobs.named.load_full();
         let mut jobs: Vec<_> =
-            before.iter().filter(|other| other.name != job.name).chain([&job]).cloned().collect();
+            before.iter().filter(|other| other.name != job.name).chain([job]).cloned().collect();
         jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.used.load(Relaxed)));
-        while jobs.len() > MAX_JOBS || self.job_memory(&jobs) > self.jobs.budget {
+        let mut gone = Vec::new();
+        while jobs.len() > most || self.job_memory(&jobs) > self.jobs.limits.memory {
             let is_idle = |other: &mut Arc<Job>| {
-                !Arc::ptr_eq(other, &job) && other.used.load(Relaxed) + nanos(GIVE_WAY) < self.clock.now()
+                !Arc::ptr_eq(other, job) && other.used.load(Relaxed) + nanos(GIVE_WAY) < self.clock.now()
             };
             match jobs.pop_if(is_idle) {
-                Some(idle) => tracing::info!(job = idle.name, "forgetting an idle job to make room"),
-                None if jobs.len() > MAX_JOBS => {
-                    return Err(Error::too_large(format!("there are {MAX_JOBS} jobs already; delete some")));
+                Some(idle) => gone.push(idle),
+                None if jobs.len() > most => {
+                    return Err(Error::too_large(format!(
+                        "there are {most} jobs already; delete some, or raise --max-jobs"
+                    )));
                 }
                 None => return Err(self.jobs.over_budget(self.job_memory(&jobs))),
             }
+        }
+        for idle in gone {
+            tracing::info!(job = idle.name, "forgetting an idle job to make room");
+            self.jobs.orphans.lock().push(idle.log.clone());
         }
         let some_went = jobs.len() <= before.len();
         self.jobs.named.store(Arc::new(jobs));
@@ -213,7 +222,7 @@ impl Engine {
         if some_went {
             self.record_all_hints();
         }
-        Ok(job)
+        Ok(())
     }
 
     /// What these jobs, the implicit ones and the eviction instances take of `--job-memory`.
@@ -225,13 +234,14 @@ impl Engine {
         });
         named.sum::<u64>()
             + self.jobs.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
-            + self.memory.homes.iter().map(|home| home.partition.policy_memory()).sum::<u64>()
+            + self.memory.homes.iter().map(|home| home.partition.index.policy_memory()).sum::<u64>()
+            + self.disk.drives.iter().map(|drive| drive.index.policy_memory()).sum::<u64>()
     }
 }
 
 impl super::Jobs {
     pub(super) fn over_budget(&self, needed: u64) -> Error {
-        let budget = self.budget;
+        let budget = self.limits.memory;
         Error::too_large(format!(
             "jobs would need {needed} bytes or more, but --job-memory is {budget}; raise it, or delete a job"
         ))

@@ -6,16 +6,20 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use awning_core::policy::{Fault, Hint, Sampler};
 use awning_core::{Error, Result};
-use awning_sampling::{SamplerSource, Schedule};
+use awning_sampling::{Deal, SamplerSource, Schedule};
 use awning_wasm::{Given, JobShape, Policy};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use serde_json::{Value, json};
 
 use super::dataset::Dataset;
 use super::define::Identity;
+use super::saving::Saved;
+use super::stored::log_name;
 use super::unknown_job;
 use crate::policy::{FaultSender, refused};
-use crate::{Engine, blocking};
+use crate::{Engine, Time, blocking};
 
 #[derive(Clone)]
 pub(super) enum Sampling {
@@ -26,6 +30,7 @@ pub(super) enum Sampling {
 
 pub(super) struct Job {
     pub(super) name: String,
+    pub(super) log: String,
     pub(super) owner: String,
     pub(super) identity: Identity,
     pub(super) dataset: Arc<Dataset>,
@@ -34,15 +39,70 @@ pub(super) struct Job {
     pub(super) params: Mutex<Given>,
     pub(super) facts: awning_sampling::Job,
     pub(super) schedule: Mutex<Option<Schedule>>,
+    pub(super) followed: Mutex<Option<Followed>>,
+    pub(super) following: Mutex<()>,
+    pub(super) saved: Mutex<Saved>,
     /// What one sample costs the cache.
     pub(super) sample_cost: AtomicU64,
     /// When a trainer last called or read.
     pub(super) used: AtomicU64,
     /// Idle for so long that its planned uses don't count.
     pub(super) asleep: AtomicBool,
+    /// Whether it has used `/locate`, and so needs nothing fetched from disk.
+    pub(super) reads_directly: AtomicBool,
+}
+
+/// The plan that trainers asked for last. It is stored, so its fields' order is a format.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Followed {
+    pub(super) epoch: u32,
+    pub(super) start: u32,
+    pub(super) world: u32,
+}
+
+/// What a job is, apart from its samples and what it has learned.
+pub(super) struct Definition {
+    pub(super) name: String,
+    pub(super) owner: String,
+    pub(super) identity: Identity,
+    pub(super) epochs: Option<u32>,
+    pub(super) seed: u64,
+    pub(super) sampling: Sampling,
 }
 
 impl Job {
+    /// Blocks, for a large job.
+    pub(super) fn new(definition: Definition, dataset: Arc<Dataset>, now: Time) -> Self {
+        let Definition { name, owner, identity, epochs, seed, sampling } = definition;
+        let (params, schedule, followed, following, saved) = Default::default();
+        Self {
+            log: log_name(&name),
+            shape: JobShape { samples: dataset.len() as u32, epochs, seed },
+            facts: awning_sampling::Job::new(dataset.len(), seed),
+            sample_cost: dataset.sample_cost.into(),
+            used: now.into(),
+            asleep: false.into(),
+            reads_directly: false.into(),
+            name,
+            owner,
+            identity,
+            sampling,
+            dataset,
+            params,
+            schedule,
+            followed,
+            following,
+            saved,
+        }
+    }
+
+    /// A request for the whole of the plan counts as a look at it.
+    pub(super) fn follows(&self, epoch: u32, deal: Deal) -> bool {
+        self.followed.lock().is_some_and(|it| {
+            it.epoch == epoch && [Deal { start: it.start, world: it.world }, Deal::WHOLE].contains(&deal)
+        })
+    }
+
     pub(super) fn hint(&self, sample: u64) -> Hint {
         let Some(id) = self.dataset.index.find(sample) else { return Hint::NONE };
         let planned =
@@ -62,8 +122,8 @@ impl Job {
 }
 
 #[derive(Serialize)]
-pub struct JobStatus {
-    pub job: String,
+pub(crate) struct JobStatus {
+    pub(crate) job: String,
     bucket: String,
     samples: usize,
     fingerprint: String,
@@ -73,9 +133,11 @@ pub struct JobStatus {
     policy: String,
     params: Given,
     ignored_params: Vec<String>,
-    pub epoch: Option<u32>,
-    pub coverage: f64,
+    pub(crate) epoch: Option<u32>,
+    pub(crate) coverage: f64,
     scored: usize,
+    /// The address of the node that leads it.
+    leader: Option<String>,
 }
 
 /// The sampler that a job should have just now.
@@ -158,11 +220,23 @@ impl Engine {
     }
 
     /// Changes some of a job's parameters, from its next report or plan on.
-    pub fn set_job_params(&self, name: &str, params: Given) -> Result<JobStatus> {
+    pub(super) async fn set_job_params(self: &Arc<Self>, name: &str, params: Given) -> Result<JobStatus> {
         let job = self.jobs.find(name).ok_or_else(|| unknown_job(name))?;
         self.check_params(&job.sampling, &params)?;
+        let before = job.params.lock().clone();
         job.params.lock().extend(params);
+        self.save_job(&job).await.inspect_err(|_| *job.params.lock() = before)?;
         Ok(self.job_status(&job))
+    }
+
+    /// The job's status, how its scores are spread, and its hardest samples. Blocks.
+    pub fn job_details(&self, name: &str) -> Result<Value> {
+        let job = self.jobs.find(name).ok_or_else(|| unknown_job(name))?;
+        let describe = |(id, loss)| json!({ "id": id, "key": job.dataset.keys.get(id), "loss": loss, "score": job.facts.score(id) });
+        let mut details = json!(self.job_status(&job));
+        details["histogram"] = json!(job.facts.histogram::<20>());
+        details["hardest"] = job.facts.hardest(20).into_iter().map(describe).collect();
+        Ok(details)
     }
 
     pub(super) fn job_status(&self, job: &Job) -> JobStatus {
@@ -180,7 +254,11 @@ impl Engine {
             policy: if job.facts.has_failed(&source) { "uniform".to_owned() } else { source.name() },
             params: source.policy.as_ref().map(Policy::params).unwrap_or_default(),
             ignored_params: source.ignored,
-            epoch: job.schedule.lock().as_ref().map(Schedule::epoch),
+            epoch: job.followed.lock().map(|followed| followed.epoch),
+            leader: self
+                .cluster()
+                .and_then(|it| it.known_leader(&job.log))
+                .map(|node| node.member.address.clone()),
             coverage: job.facts.coverage(),
             scored: job.facts.scored(),
         }

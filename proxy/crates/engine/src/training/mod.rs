@@ -4,34 +4,55 @@ mod api;
 mod batch;
 mod dataset;
 mod define;
+mod frames;
+mod holdings;
+mod items;
 mod job;
+mod locate;
 mod plan;
 mod progress;
+mod replica;
 mod report;
+mod routes;
+mod saving;
 mod shards;
+mod stored;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub use api::{
-    BatchRequest, Caller, JobReply, JobRequest, PlanReply, PlanRequest, ReportReply, ReportRequest,
-};
+pub use api::{BatchRequest, Caller, ReleaseRequest};
+use api::{JobReply, JobRequest, PlanReply, PlanRequest, ReportReply, ReportRequest};
 use arc_swap::ArcSwap;
+use awning_cluster::Commit;
 use awning_core::policy::{Hint, Hints};
 use awning_core::{Error, Result};
 pub use batch::ItemLog;
-pub use dataset::KeyList;
+use dataset::KeyList;
 use job::Job;
-pub use job::JobStatus;
+pub(crate) use job::JobStatus;
 use parking_lot::Mutex;
+pub use routes::{Document, Route};
 
-use crate::{Engine, nanos};
+use crate::{Engine, nanos, to_the_end};
 
 /// A job that has not read for this long stops holding the cache with its planned uses.
 const PLAN_IDLE: Duration = Duration::from_secs(600);
-const JOB_IDLE: Duration = Duration::from_secs(24 * 3600);
+const TURNS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub memory: u64,
+    pub jobs: usize,
+    /// In a job.
+    pub samples: usize,
+    /// Items in one request.
+    pub batch: usize,
+    /// A job that is idle for this long is forgotten.
+    pub expiry: Duration,
+}
 
 pub(crate) struct Jobs {
     /// Replaced as a whole, so that hits and keepers read them without a lock.
@@ -39,25 +60,37 @@ pub(crate) struct Jobs {
     implicit: ArcSwap<Vec<Arc<report::Implicit>>>,
     /// Jobs that are being indexed. Its lock is also held for each change to the two lists.
     pending: Mutex<HashMap<String, Arc<define::Pending>>>,
-    budget: u64,
+    limits: Limits,
+    /// One of these is held while a job's log is read or written.
+    turns: [tokio::sync::Mutex<()>; TURNS],
+    /// The logs of jobs that were forgotten, which are still to be removed.
+    orphans: Mutex<Vec<String>>,
 }
 
 impl Jobs {
-    pub(crate) fn new(budget: u64) -> Self {
+    pub(crate) fn new(limits: Limits) -> Self {
         report::count_losses(0, 0);
-        let (named, implicit, pending) = Default::default();
-        Self { named, implicit, pending, budget }
+        let (named, implicit, pending, orphans) = Default::default();
+        Self { named, implicit, pending, limits, turns: std::array::from_fn(|_| Default::default()), orphans }
     }
 
     fn find(&self, name: &str) -> Option<Arc<Job>> {
         self.named.load().iter().find(|job| job.name == name).cloned()
     }
 
-    /// Says whether any job went.
-    fn retain(&self, keep: impl Fn(&Job) -> bool) -> bool {
+    fn with_log(&self, log: &str) -> Option<Arc<Job>> {
+        self.named.load().iter().find(|job| job.log == log).cloned()
+    }
+
+    async fn turn(&self, log: &str) -> tokio::sync::MutexGuard<'_, ()> {
+        self.turns[awning_core::key_hash(log.as_bytes()) as usize % TURNS].lock().await
+    }
+
+    /// Puts a job in place of the one that has this log. Says whether there was one.
+    fn replace(&self, log: &str, job: Option<Arc<Job>>) -> bool {
         let (_turn, before) = (self.pending.lock(), self.named.load_full());
-        self.named.store(Arc::new(before.iter().filter(|job| keep(job)).cloned().collect()));
-        self.named.load().len() < before.len()
+        self.named.store(Arc::new(before.iter().filter(|job| job.log != log).cloned().chain(job).collect()));
+        before.iter().any(|job| job.log == log)
     }
 }
 
@@ -105,6 +138,8 @@ impl Engine {
         }
         let job = self.jobs.find(name).ok_or_else(|| unknown_job(name))?;
         caller.check_owner(&job.owner, name)?;
+        // A stored job can outlive its owner's rights.
+        caller.buckets.map_or(Ok(()), |_| caller.check_bucket(&job.dataset.bucket))?;
         if fingerprint.is_some_and(|given| given != job.dataset.fingerprint) {
             let message = format!(
                 "the job {name:?} now has other samples than that fingerprint names, so ids have shifted"
@@ -115,8 +150,8 @@ impl Engine {
         Ok(job)
     }
 
-    fn scope(
-        &self,
+    async fn scope(
+        self: &Arc<Self>,
         caller: &Caller<'_>,
         job: Option<String>,
         bucket: Option<String>,
@@ -124,7 +159,7 @@ impl Engine {
     ) -> Result<Scope> {
         match (job, bucket) {
             (Some(name), bucket) => {
-                let job = self.job(caller, &name, fingerprint.as_deref())?;
+                let job = self.job_or_replica(caller, &name, fingerprint.as_deref()).await?;
                 match bucket.filter(|bucket| *bucket != job.dataset.bucket) {
                     Some(bucket) => {
                         Err(Error::invalid(format!("the job {name:?} is not in the bucket {bucket:?}")))
@@ -138,13 +173,23 @@ impl Engine {
         }
     }
 
-    pub fn delete_job(&self, name: &str) -> Result<()> {
-        let was_pending = self.jobs.pending.lock().remove(name).is_some();
-        if !self.jobs.retain(|job| job.name != name) && !was_pending {
-            return Err(unknown_job(name));
-        }
-        self.record_all_hints();
-        Ok(())
+    pub async fn delete_job(self: &Arc<Self>, name: String) -> Result<()> {
+        let this = self.clone();
+        to_the_end(async move {
+            let log = stored::log_name(&name);
+            this.sync_job(&log).await?;
+            let turn = this.jobs.turn(&log).await;
+            if this.jobs.pending.lock().remove(&name).is_none() && this.jobs.find(&name).is_none() {
+                return Err(unknown_job(&name));
+            }
+            this.store.write(&log, Commit::Remove, false, Vec::new()).await?;
+            this.jobs.replace(&log, None);
+            drop(turn);
+            this.record_all_hints();
+            this.tell_peers_to_sync(&log).await;
+            Ok(())
+        })
+        .await
     }
 
     /// Most recently used first.
@@ -154,18 +199,21 @@ impl Engine {
         jobs.iter().map(|job| self.job_status(job)).collect()
     }
 
-    pub(crate) async fn expire_jobs(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(PLAN_IDLE / 10).await;
-            let is_idle =
-                |job: &Job, limit| job.used.load(Relaxed).saturating_add(nanos(limit)) < self.clock.now();
-            let mut changed = self.jobs.retain(|job| !is_idle(job, JOB_IDLE));
-            for job in self.jobs.named.load().iter().filter(|job| is_idle(job, PLAN_IDLE)) {
+    pub(crate) fn expire_jobs(&self) {
+        let is_idle =
+            |job: &Job, limit| job.used.load(Relaxed).saturating_add(nanos(limit)) < self.clock.now();
+        let mut changed = false;
+        for job in self.jobs.named.load_full().iter() {
+            if is_idle(job, self.jobs.limits.expiry) {
+                tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
+                changed |= self.jobs.replace(&job.log, None);
+                self.jobs.orphans.lock().push(job.log.clone());
+            } else if is_idle(job, PLAN_IDLE) {
                 changed |= !job.asleep.swap(true, Relaxed);
             }
-            if changed {
-                self.record_all_hints();
-            }
+        }
+        if changed {
+            self.record_all_hints();
         }
     }
 }

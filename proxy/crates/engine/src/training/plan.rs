@@ -5,21 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use awning_cache::Resident;
 use awning_core::policy::{Draws, SampleId};
 use awning_core::{Error, Result};
 use awning_sampling::{Deal, Places, Plan, PlanError, Schedule};
 
 use super::api::Place;
-use super::job::{Job, Sampling};
+use super::holdings::Holdings;
+use super::job::{Followed, Job, Sampling};
 use super::{Caller, KeyList, PlanReply, PlanRequest};
 use crate::{Engine, blocking, nanos};
 
 const MAX_WORLD: u32 = 1 << 20;
 /// A job that has called or read this recently competes for the cache.
 const ACTIVE: Duration = Duration::from_secs(60);
-/// With fewer cached samples than this, the dataset's own estimate of their size is the better one.
-const ENOUGH_SIZES: u64 = 100;
 
 fn refusal(error: PlanError) -> Error {
     let (status, code) = match error {
@@ -31,10 +29,15 @@ fn refusal(error: PlanError) -> Error {
 }
 
 impl Engine {
-    pub async fn plan(self: &Arc<Self>, caller: &Caller<'_>, request: PlanRequest) -> Result<PlanReply> {
+    pub(super) async fn plan(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: PlanRequest,
+    ) -> Result<PlanReply> {
         let job = self.job(caller, &request.job, request.fingerprint.as_deref())?;
+        let deal = request.deal();
         let PlanRequest { epoch, rank, start, places, ids, weights, return_keys, .. } = request;
-        let deal = Deal { start, world: request.world.unwrap_or(1) };
+
         if rank >= deal.world || deal.world > MAX_WORLD {
             return Err(Error::invalid(format!("world must be from 1 to {MAX_WORLD}, and rank below it")));
         }
@@ -53,23 +56,30 @@ impl Engine {
                 deal.world
             )));
         }
-        let is_new = ids.is_none() && job.facts.frozen(epoch).map_err(refusal)?.is_none();
-        let residents = match job.sampling {
-            Sampling::Follow | Sampling::Pinned(_) if is_new => {
-                self.memory.ask_all(|desk| desk.keeper.residents()).await?
-            }
-            _ => Vec::new(),
+        let is_new = job.facts.frozen(epoch).ok().flatten().is_none();
+        is_new.then(|| self.store.check()).transpose()?;
+        let holdings = match job.sampling {
+            Sampling::Follow | Sampling::Pinned(_) if is_new && ids.is_none() => self.holdings(&job).await?,
+            _ => Holdings::default(),
         };
-        let this = self.clone();
-        blocking(move || {
+        let (this, own) = (self.clone(), job.clone());
+        let plan = blocking(move || {
             let plan = match ids {
-                Some(ids) => job.facts.install(epoch, Draws { ids, weights: weights.unwrap_or_default() }),
-                None => job.facts.frozen(epoch).transpose().unwrap_or_else(|| {
-                    this.make_plan(&job, epoch, deal, residents, &places.unwrap_or_default())
+                Some(ids) => own.facts.install(epoch, Draws { ids, weights: weights.unwrap_or_default() }),
+                None => own.facts.frozen(epoch).transpose().unwrap_or_else(|| {
+                    this.make_plan(&own, epoch, deal, holdings, &places.unwrap_or_default())
                 }),
             };
-            let plan = plan.map_err(refusal)?;
-            this.follow(&job, &plan, deal);
+            plan.map_err(refusal).inspect(|plan| this.follow(&own, plan, deal))
+        })
+        .await?;
+        // A plan that is stored already can be handed out even if its followers cannot be.
+        if let Err(error) = self.save_job(&job).await
+            && !job.has_stored(epoch)
+        {
+            return Err(error);
+        }
+        blocking(move || {
             let share = plan.share(deal, rank);
             let keys =
                 return_keys.then(|| KeyList { dataset: job.dataset.clone(), ids: Some(share.ids.clone()) });
@@ -92,36 +102,32 @@ impl Engine {
         job: &Job,
         epoch: u32,
         deal: Deal,
-        residents: Vec<Vec<Resident>>,
+        holdings: Holdings,
         places: &[Place],
     ) -> Result<Arc<Plan>, PlanError> {
-        let (mut resident, mut bytes, mut count) = (vec![0; job.dataset.len()], 0, 0);
-        for entry in residents.into_iter().flatten() {
-            if let Some(id) = job.dataset.index.find(entry.sample) {
-                count += u64::from(std::mem::replace(&mut resident[id as usize], 1) == 0);
-                bytes += u64::from(entry.size);
-            }
-        }
-        if count >= ENOUGH_SIZES.min(job.dataset.len() as u64) {
-            job.sample_cost.store(bytes.div_ceil(count), Relaxed);
-        }
+        let mut resident = vec![0; job.dataset.len()];
+        let count = holdings
+            .resident
+            .into_iter()
+            .filter(|&id| std::mem::replace(&mut resident[id as usize], 1) == 0)
+            .count();
         let rivals = self.rivals(job);
         // Jobs on the same samples can share one part of the cache.
         let datasets: HashSet<_> =
             rivals.iter().map(|it| &it.dataset.fingerprint).chain([&job.dataset.fingerprint]).collect();
-        let fit = (self.memory.capacity / datasets.len() as u64 / job.sample_cost.load(Relaxed)).max(count);
-        let ranks = local_nodes(places);
-        let home = |id| self.memory.home(job.dataset.index.hash(id)).node.id;
-        let spans_nodes =
-            ranks.iter().flatten().collect::<HashSet<_>>().len() > 1 && self.memory.homes.len() > 1;
-        let places = Places { ranks: &ranks, home: &home };
+        let fit = (holdings.room / datasets.len() as u64).max(count as u64);
+        let mut homes = self.homes(places);
+        // Dealing begins at `start`, with rank 0.
+        homes.iter_mut().for_each(|homes| homes.of_ranks.rotate_right((deal.start % deal.world) as usize));
+        let home = |id| (homes.as_ref()?.of_sample)(job.dataset.index.hash(id));
+        let places = homes.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &home });
         let request = awning_sampling::PlanRequest {
             epoch,
             world: deal.world,
             fit: fit.try_into().unwrap_or(u32::MAX),
             resident: &resident,
             shared: &shared_uses(job, &rivals),
-            places: spans_nodes.then_some(&places),
+            places: places.as_ref(),
         };
         job.facts.plan(&request, &self.source_of(job))
     }
@@ -137,36 +143,36 @@ impl Engine {
         self.jobs.named.load().iter().filter(is_rival).cloned().collect()
     }
 
-    /// Makes this the plan that eviction and prefetch follow.
+    /// Makes this the plan that eviction and prefetch follow, here and on the other nodes.
     fn follow(&self, job: &Job, plan: &Arc<Plan>, deal: Deal) {
-        let is_followed =
-            |schedule: &Option<Schedule>| schedule.as_ref().is_some_and(|it| it.serves(plan, deal));
-        if is_followed(&job.schedule.lock()) {
-            return;
-        }
-        let now = self
-            .jobs
-            .named
-            .load()
-            .iter()
-            .filter_map(|job| job.schedule.lock().as_ref().map(Schedule::now))
-            .max();
-        let fresh = Schedule::new(plan.clone(), deal, now.unwrap_or(0));
-        let mut schedule = job.schedule.lock();
-        if !is_followed(&schedule) {
-            let _old = schedule.replace(fresh);
-            drop(schedule);
-            job.asleep.store(false, Relaxed);
-            self.record_all_hints();
+        // Ranks ask at the same moment, and must not start the schedule again under each other.
+        let _turn = job.following.lock();
+        let is_followed = match self.cluster() {
+            // One node cannot tell by its own samples that an epoch is over.
+            Some(_) => job.follows(plan.epoch, deal),
+            None => job.schedule.lock().as_ref().is_some_and(|schedule| schedule.serves(plan, deal)),
+        };
+        if !is_followed {
+            self.schedule(job, plan, deal);
+            *job.followed.lock() = Some(Followed { epoch: plan.epoch, start: deal.start, world: deal.world });
         }
     }
-}
 
-/// The node of each rank that is on this machine. Ranks that all share one machine are taken to be on
-/// this one, since a container has a host name of its own.
-fn local_nodes(places: &[Place]) -> Vec<Option<u32>> {
-    let here = places.iter().any(|place| place.machine != places[0].machine).then(awning_numa::host_name);
-    places.iter().map(|place| place.node.filter(|_| here.is_none() || place.machine == here)).collect()
+    pub(super) fn follow_leader(&self, job: &Job) {
+        let Some(Followed { epoch, start, world }) = *job.followed.lock() else { return };
+        if let Ok(Some(plan)) = job.facts.frozen(epoch) {
+            self.schedule(job, &plan, Deal { start, world });
+        }
+    }
+
+    fn schedule(&self, job: &Job, plan: &Arc<Plan>, deal: Deal) {
+        let jobs = self.jobs.named.load_full();
+        let now = jobs.iter().filter_map(|job| job.schedule.lock().as_ref().map(Schedule::now)).max();
+        let fresh = Schedule::new(plan.clone(), deal, now.unwrap_or(0), self.foreign_samples(job));
+        let _old = job.schedule.lock().replace(fresh);
+        job.asleep.store(false, Relaxed);
+        self.record_all_hints();
+    }
 }
 
 /// For each sample, one more than the draws until a rival reads it, or 0. Empty if that is 0 for all.

@@ -44,13 +44,15 @@ impl Engine {
 
     pub(super) fn prefetch(self: &Arc<Self>, job: &Job) {
         let window = WINDOW.min(self.reads.prefetch_room() / job.sample_cost.load(Relaxed));
-        // With no TTL, bytes fetched before a read could not answer it.
-        if window == 0 || self.clock.ttl == 0 {
+        if window == 0 || self.clock.checks_every_read() {
             return;
         }
-        let due =
+        let mut due =
             job.schedule.lock().as_mut().map(|schedule| schedule.take_due(window as u32)).unwrap_or_default();
         let dataset = &job.dataset;
+        if job.reads_directly.load(Relaxed) {
+            due.retain(|&id| !self.disk.holds(dataset.index.hash(id)));
+        }
         if dataset.spans.is_empty() {
             return due.into_iter().for_each(|id| self.prefetch_object(&dataset.name(id)));
         }

@@ -1,7 +1,9 @@
 //! `/importance`. The whole request is checked before any of it is applied.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use awning_cluster::Lane;
 use awning_core::policy::{Hint, Report, SampleId};
 use awning_core::{Error, ObjectName, Result};
 use awning_sampling::SampleIndex;
@@ -11,6 +13,8 @@ use parking_lot::{Mutex, RwLock};
 use super::api::Minibatch;
 use super::job::Sampling;
 use super::{Caller, ReportReply, ReportRequest, Scope};
+use crate::peers::Call;
+use crate::store::encode;
 use crate::{Engine, blocking};
 
 const MAX_IMPLICIT_JOBS: usize = 8;
@@ -32,6 +36,14 @@ impl Implicit {
     pub(super) fn hint(&self, sample: u64) -> Hint {
         let id = self.index.read().find(sample);
         id.map_or(Hint::NONE, |id| Hint { score: self.facts.score(id), ..Hint::NONE })
+    }
+
+    /// Adds the sample to `changed`, and any other whose id it takes.
+    fn id_of(&self, hash: u64, changed: &mut Vec<u64>) -> SampleId {
+        let (id, replaced) = self.index.write().find_or_add(hash, self.size);
+        replaced.inspect(|_| self.facts.set_score(id, f32::NAN));
+        changed.extend(replaced.into_iter().chain([hash]));
+        id
     }
 
     pub(super) fn memory(&self) -> u64 {
@@ -84,15 +96,20 @@ fn minibatches(request: &mut ReportRequest) -> Result<Vec<Minibatch>> {
 }
 
 impl Engine {
-    pub async fn report(
+    pub(super) async fn report(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         mut request: ReportRequest,
     ) -> Result<ReportReply> {
         let (this, batches) = (self.clone(), minibatches(&mut request)?);
         let given: usize = batches.iter().map(|batch| batch.losses.len()).sum();
-        let accepted = match self.scope(caller, request.job, request.bucket, request.fingerprint)? {
-            Scope::Bucket(bucket) => blocking(move || Ok(this.report_implicit(&bucket, &batches))).await?,
+        let accepted = match self.scope(caller, request.job, request.bucket, request.fingerprint).await? {
+            Scope::Bucket(bucket) => {
+                let own = bucket.clone();
+                let scores = blocking(move || Ok(this.report_implicit(&own, &batches))).await?;
+                self.send_scores(&bucket, &scores).await;
+                scores.len()
+            }
             Scope::Job(job) => {
                 let apply = move || {
                     let mut report = Report::default();
@@ -104,6 +121,7 @@ impl Engine {
                     if job.facts.report(&report, &this.source_of(&job)) {
                         report.ids.iter().for_each(|&id| this.record_hint(job.dataset.index.hash(id)));
                     }
+                    this.note_reports(&job, &report.ids);
                     Ok(report.ids.len())
                 };
                 blocking(apply).await?
@@ -112,24 +130,47 @@ impl Engine {
         Ok(count_losses(accepted, given - accepted))
     }
 
-    fn report_implicit(&self, bucket: &str, batches: &[Minibatch]) -> usize {
+    /// Gives each accepted sample's hash and score.
+    fn report_implicit(&self, bucket: &str, batches: &[Minibatch]) -> Vec<(u64, f32)> {
         let (job, mut report) = (self.implicit_job(bucket), Report::default());
         let _turn = job.reporting.lock();
         let mut changed = Vec::new();
         for Minibatch { keys, losses, .. } in batches {
-            let id = |key: &String| {
-                let hash = ObjectName::new(bucket, key).hash();
-                let (id, replaced) = job.index.write().find_or_add(hash, job.size);
-                replaced.inspect(|_| job.facts.forget(id));
-                changed.extend(replaced.into_iter().chain([hash]));
-                id
-            };
+            let id = |key: &String| job.id_of(ObjectName::new(bucket, key).hash(), &mut changed);
             append(&mut report, keys.iter().flatten().map(id), losses);
         }
         let shape = JobShape { samples: job.size as u32, epochs: None, seed: 0 };
         job.facts.report(&report, &self.source(&Sampling::Follow, &Given::new(), shape));
         changed.into_iter().for_each(|sample| self.record_hint(sample));
-        report.ids.len()
+        let index = job.index.read();
+        report.ids.iter().map(|&id| (index.hash(id), job.facts.score(id))).collect()
+    }
+
+    async fn send_scores(&self, bucket: &str, scores: &[(u64, f32)]) {
+        let mut by_owner = BTreeMap::new();
+        for &(hash, score) in scores {
+            if let Some(owner) = self.owner(hash) {
+                by_owner.entry(owner.member.id.clone()).or_insert((owner, Vec::new())).1.push((hash, score));
+            }
+        }
+        let calls = by_owner
+            .into_values()
+            .map(|(owner, scores)| owner.call(Lane::Bulk, encode(&Call::Scores { bucket, scores })));
+        futures::future::join_all(calls).await;
+    }
+
+    pub(crate) async fn take_scores(self: &Arc<Self>, bucket: String, scores: Vec<(u64, f32)>) -> Result<()> {
+        let this = self.clone();
+        blocking(move || {
+            let (job, mut changed) = (this.implicit_job(&bucket), Vec::new());
+            let _turn = job.reporting.lock();
+            scores
+                .into_iter()
+                .for_each(|(hash, score)| job.facts.set_score(job.id_of(hash, &mut changed), score));
+            changed.into_iter().for_each(|sample| this.record_hint(sample));
+            Ok(())
+        })
+        .await
     }
 
     /// Together they take at most a quarter of `--job-memory`. A new bucket pushes the oldest out.
@@ -139,7 +180,7 @@ impl Engine {
         if let Some(job) = jobs.iter().find(|job| job.bucket == bucket) {
             return job.clone();
         }
-        let size = (self.jobs.budget / 4 / MAX_IMPLICIT_JOBS as u64 / IMPLICIT_SAMPLE_COST)
+        let size = (self.jobs.limits.memory / 4 / MAX_IMPLICIT_JOBS as u64 / IMPLICIT_SAMPLE_COST)
             .clamp(1, MAX_IMPLICIT_SAMPLES) as usize;
         let (index, reporting) = Default::default();
         let job = Arc::new(Implicit {

@@ -85,7 +85,7 @@ impl Engine {
         // Its cached headers may be of an earlier version, which would look like a rewrite.
         let want = self.want(Need::Headers);
         if self.known(&name).is_some_and(|known| known.checked() >= want.since && known.meta().etag != etag) {
-            self.forget(&name).await;
+            self.forget(std::slice::from_ref(&name)).await?;
         }
         Ok((Shard { name, etag }, samples))
     }
@@ -159,7 +159,7 @@ pub(super) async fn read_blocking<T: Send + 'static>(
 }
 
 #[test]
-fn samples_span_their_members_with_long_name_headers() {
+fn fuzz_samples_span_their_members_with_long_name_headers() {
     let (mut shard, long) = (tar::Builder::new(Vec::new()), format!("{}.seg.png", "x".repeat(150)));
     for path in ["a.b/1.png", "a.b/1.cls", "README", "a.b/.hidden", &long] {
         let mut header = tar::Header::new_gnu();
@@ -169,4 +169,16 @@ fn samples_span_their_members_with_long_name_headers() {
     let shard = shard.into_inner().unwrap();
     assert_eq!(samples(&shard[..]).unwrap(), [("a.b/1".to_owned(), 0..2048), ("x".repeat(150), 4096..6144)]);
     assert!(samples(&shard[..1600]).is_err());
+    awning_fuzz::run(&[&shard], |bytes| {
+        // With the checksums mended, so that the parser gets past them.
+        let mut bytes = bytes.to_vec();
+        for record in bytes.chunks_exact_mut(512).filter(|record| record[257..].starts_with(b"ustar")) {
+            let mut header = tar::Header::from_byte_slice(record).clone();
+            header.set_cksum();
+            record.copy_from_slice(header.as_bytes());
+        }
+        let found = samples(&bytes[..]).unwrap_or_default();
+        assert!(found.iter().all(|(_, range)| !range.is_empty() && range.end <= bytes.len() as u64));
+        assert!(found.windows(2).all(|pair| pair[0].1.end <= pair[1].1.start));
+    });
 }

@@ -34,7 +34,7 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub fn http_client(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<HttpClient, OpenError> {
+pub fn tls_client(ca_file: Option<&Path>) -> Result<ClientConfig, OpenError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if let Some(file) = ca_file {
@@ -48,7 +48,11 @@ pub fn http_client(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<
     }
     let tls = ClientConfig::builder_with_provider(tls_provider());
     let tls = tls.with_safe_default_protocol_versions().map_err(|error| OpenError(error.to_string()))?;
-    let tls = tls.with_root_certificates(roots).with_no_client_auth();
+    Ok(tls.with_root_certificates(roots).with_no_client_auth())
+}
+
+pub fn http_client(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<HttpClient, OpenError> {
+    let tls = tls_client(ca_file)?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use awning_core::{Effect, Error, Op, Result, encode_path, encode_query};
 use bytes::Bytes;
-pub use client::{HttpClient, http_client, tls_provider};
+pub use client::{HttpClient, http_client, tls_client, tls_provider};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderValue, Method, StatusCode, Uri};
 use parking_lot::RwLock;

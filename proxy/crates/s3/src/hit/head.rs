@@ -1,9 +1,6 @@
 //! The heads of HTTP/1.1 requests and replies, without allocation.
 
-use std::cell::RefCell;
-use std::io::Write;
 use std::mem::MaybeUninit;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::StatusCode;
 
@@ -86,21 +83,10 @@ impl<'a> Head<'a> {
 
 /// Starts a reply's head.
 pub(super) fn begin(head: &mut Vec<u8>, status: StatusCode) {
-    thread_local! {
-        static DATE: RefCell<(u64, Vec<u8>)> = const { RefCell::new((0, Vec::new())) };
-    }
     for part in ["HTTP/1.1 ", status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\r\n"] {
         head.extend_from_slice(part.as_bytes());
     }
-    DATE.with_borrow_mut(|(second, date)| {
-        let now = SystemTime::now();
-        let this_second = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        if std::mem::replace(second, this_second) != this_second {
-            date.clear();
-            let _ = write!(date, "{}", httpdate::HttpDate::from(now));
-        }
-        add(head, "date", date);
-    });
+    add(head, "date", &crate::reply::http_date(awning_numa::coarse_seconds()));
 }
 
 /// Every value has been a `HeaderValue`, so none holds a line break.

@@ -18,6 +18,7 @@ pub use send::STALLED_WRITE;
 use crate::log::Outcome;
 use crate::meters::Route;
 use crate::operation::is_cacheable_header;
+use crate::request_id::{self, RequestId};
 use crate::{Service, Transport, reply, sigv4};
 
 const MAX_KEY: usize = 1024;
@@ -76,7 +77,8 @@ impl Service {
             Op::HeadObject => Box::pin(self.engine.head(&name, &headers)).await,
             _ => self.engine.get(&name, &headers).await,
         };
-        let finish = |outcome: Outcome<'_>| self.finish(Route::S3(op), Some(&name), &outcome, began);
+        let id = RequestId::next();
+        let finish = |outcome: Outcome<'_>| self.finish(&id, Route::S3(op), Some(&name), &outcome, began);
         head.clear();
         let (body, length) = match outcome {
             Ok(Read::Object(object)) => {
@@ -108,6 +110,7 @@ impl Service {
                 (reply.into_body().body, length)
             }
         };
+        head::add(head, request_id::HEADER.as_str(), id.as_bytes());
         match length {
             _ if op == Op::HeadObject => {
                 send::with_length(transport, head, awning_engine::Body::EMPTY, 0).await

@@ -78,6 +78,13 @@ fn consume(unsent: &mut Vec<u8>, written: usize) -> usize {
 }
 
 async fn copy(transport: &mut impl Transport, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
+    // The usual small hit. This call skips libc and the file layer; if it cannot finish, the loop does.
+    if let Some(socket) = transport.socket().filter(|_| chunk.has_remaining()) {
+        let slices = [IoSlice::new(unsent), IoSlice::new(chunk.chunk())];
+        let written =
+            sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL).unwrap_or(0);
+        chunk.advance(consume(unsent, written));
+    }
     while chunk.has_remaining() {
         let written = std::future::poll_fn(|context| {
             let mut slices = [IoSlice::new(unsent); SLICES];

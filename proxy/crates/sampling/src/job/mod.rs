@@ -3,12 +3,15 @@
 //! Three locks keep a long plan from stalling anyone else: the sampler's is held while it runs, while
 //! those of the scores and the frozen plans are held only to copy.
 
+mod copy;
+
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::{Draws, Fault, PlanInput, Report, SampleId, Sampler};
+pub use copy::{Columns, Reported};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{Places, Plan};
@@ -50,6 +53,8 @@ pub enum PlanError {
 struct Frozen {
     plans: VecDeque<Arc<Plan>>,
     dropped: HashSet<u32>,
+    /// How many it has ever frozen.
+    count: u64,
 }
 
 #[derive(Default)]
@@ -134,9 +139,30 @@ impl Job {
         self.facts.lock().sampler.as_ref().map_or(0, |sampler| sampler.memory())
     }
 
-    /// Forgets the score of a sample whose id passes to another.
-    pub fn forget(&self, id: SampleId) {
-        self.scores.write()[id as usize] = f32::NAN;
+    /// How many scores fall into each of `N` equal steps from 0 to 1.
+    pub fn histogram<const N: usize>(&self) -> [u32; N] {
+        let mut counts = [0; N];
+        for score in self.scores.read().iter().filter(|score| !score.is_nan()) {
+            counts[((score * N as f32) as usize).min(N - 1)] += 1;
+        }
+        counts
+    }
+
+    /// The samples whose last losses are highest, with those losses.
+    pub fn hardest(&self, count: usize) -> Vec<(SampleId, f32)> {
+        let mut hardest: Vec<(SampleId, f32)> = Vec::new();
+        for (id, &loss) in (0..).zip(&self.facts.lock().losses).filter(|(_, loss)| !loss.is_nan()) {
+            if hardest.len() < count || hardest.last().is_some_and(|last| loss > last.1) {
+                hardest.insert(hardest.partition_point(|other| other.1 >= loss), (id, loss));
+                hardest.truncate(count);
+            }
+        }
+        hardest
+    }
+
+    /// For a score that no sampler here gave. NaN forgets it.
+    pub fn set_score(&self, id: SampleId, score: f32) {
+        self.scores.write()[id as usize] = score;
     }
 
     /// Stores finite losses of valid ids, and says whether the sampler gave new scores.
@@ -236,6 +262,7 @@ impl Job {
         let (plan, mut frozen) = (Arc::new(plan), self.frozen.lock());
         frozen.dropped.remove(&plan.epoch);
         frozen.plans.push_back(plan.clone());
+        frozen.count += 1;
         if frozen.plans.len() > PLANS_KEPT
             && let Some(oldest) = frozen.plans.pop_front()
         {

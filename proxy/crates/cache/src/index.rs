@@ -1,6 +1,5 @@
-//! The readers' side of a partition: a sharded index, and the queues that lead to its keeper.
+//! The readers' side of a partition or a drive: a sharded table, and the queues that lead to its keeper.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -9,55 +8,65 @@ use crossbeam_queue::{ArrayQueue, SegQueue};
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 
-use crate::Entry;
-use crate::arena::Arena;
+use crate::Shared;
+
+/// An entry of any tier.
+pub trait Cached {
+    fn id(&self) -> EntryId;
+    /// Of the key.
+    fn hash(&self) -> u64;
+    fn key(&self) -> &[u8];
+}
 
 /// Enough that growing one shard stalls its readers for milliseconds at most.
 const SHARDS: usize = 256;
 const HIT_BUFFER: usize = 1 << 16;
 
 /// Aligned, so that readers of neighbouring shards share no cache line.
-#[derive(Default)]
 #[repr(align(64))]
-struct Shard(RwLock<HashTable<Arc<Entry>>>);
+struct Shard<T>(RwLock<HashTable<Shared<T>>>);
 
-pub struct Partition {
-    pub(crate) arena: Arc<Arena>,
-    shards: Box<[Shard]>,
+pub struct Index<T> {
+    shards: Box<[Shard<T>]>,
     pub(crate) hits: ArrayQueue<EntryId>,
     pub(crate) changed_samples: SegQueue<u64>,
     pub(crate) holds_blocks: AtomicBool,
-    pub(crate) objects: AtomicU64,
+    objects: AtomicU64,
+    pub(crate) bytes: AtomicU64,
     pub(crate) evictions: AtomicU64,
     pub(crate) policy_memory: AtomicU64,
 }
 
-impl Partition {
-    pub(crate) fn new(arena: Arc<Arena>) -> Self {
+impl<T: Cached> Index<T> {
+    pub(crate) fn new() -> Self {
         Self {
-            arena,
-            shards: (0..SHARDS).map(|_| Shard::default()).collect(),
+            shards: (0..SHARDS).map(|_| Shard(RwLock::default())).collect(),
             hits: ArrayQueue::new(HIT_BUFFER),
             changed_samples: SegQueue::new(),
             holds_blocks: AtomicBool::new(false),
             objects: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
             policy_memory: AtomicU64::new(0),
         }
     }
 
     /// The table uses a hash's lowest and highest bits, and the choice of partition those from 40 up.
-    fn shard(&self, hash: u64) -> &RwLock<HashTable<Arc<Entry>>> {
+    fn shard(&self, hash: u64) -> &RwLock<HashTable<Shared<T>>> {
         &self.shards[(hash >> 32) as usize % SHARDS].0
     }
 
-    pub fn get(&self, hash: u64, key: &[u8]) -> Option<Arc<Entry>> {
-        self.shard(hash).read().find(hash, |entry| entry.hash == hash && entry.key() == key).cloned()
+    pub fn get(&self, hash: u64, key: &[u8]) -> Option<Shared<T>> {
+        self.shard(hash).read().find(hash, |entry| entry.key() == key).cloned()
+    }
+
+    pub fn find(&self, hash: u64) -> Option<Shared<T>> {
+        self.shard(hash).read().find(hash, |entry| entry.hash() == hash).cloned()
     }
 
     /// Tells the policy of a read, soon. Dropped if the keeper is far behind.
-    pub fn record_hit(&self, entry: &Entry) {
-        let _ = self.hits.push(entry.id);
+    pub fn record_hit(&self, entry: &T) {
+        let _ = self.hits.push(entry.id());
     }
 
     /// Tells the policy, soon and without fail, that a sample's score or planned uses changed.
@@ -70,13 +79,9 @@ impl Partition {
         self.holds_blocks.load(Relaxed)
     }
 
-    pub fn capacity(&self) -> u64 {
-        self.arena.capacity()
-    }
-
-    /// Includes evicted entries that readers still hold.
-    pub fn used(&self) -> u64 {
-        self.arena.used()
+    /// What its entries cost the budget.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
     }
 
     pub fn objects(&self) -> u64 {
@@ -92,14 +97,15 @@ impl Partition {
         self.policy_memory.load(Relaxed)
     }
 
-    pub(crate) fn publish(&self, entry: Arc<Entry>) {
-        self.shard(entry.hash).write().insert_unique(entry.hash, entry, |entry| entry.hash);
+    pub(crate) fn publish(&self, entry: Shared<T>) {
+        self.shard(entry.hash()).write().insert_unique(entry.hash(), entry, |entry| entry.hash());
         self.objects.fetch_add(1, Relaxed);
     }
 
-    /// The caller holds the entry, so its memory is freed outside the lock.
-    pub(crate) fn withdraw(&self, entry: &Arc<Entry>) {
-        if let Ok(found) = self.shard(entry.hash).write().find_entry(entry.hash, |it| Arc::ptr_eq(it, entry))
+    /// Hides it from readers. The caller holds the entry, so its memory is freed outside the lock.
+    pub fn withdraw(&self, entry: &Shared<T>) {
+        if let Ok(found) =
+            self.shard(entry.hash()).write().find_entry(entry.hash(), |it| Shared::ptr_eq(it, entry))
         {
             found.remove();
             self.objects.fetch_sub(1, Relaxed);

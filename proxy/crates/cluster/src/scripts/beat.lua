@@ -1,0 +1,55 @@
+-- Takes or renews a lease, and gives what has changed since the node last looked. A lease of 0 leaves.
+local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice = unpack(ARGV)
+
+local function drop(ids)
+  for _, gone in ipairs(ids) do
+    redis.call('ZREM', leases, gone)
+    redis.call('HDEL', members, gone)
+    redis.call('HDEL', applied, gone)
+    redis.call('HSET', settings, 'roster', token)
+  end
+end
+
+local function refuse(why, theirs)
+  return {why, theirs, 0, 0, '', {}, '', {}, 0, {}}
+end
+
+if setting('protocol') == '' then
+  redis.call('HSET', settings, 'protocol', protocol, 'origin', origin)
+end
+if setting('protocol') ~= protocol then return refuse('protocol', setting('protocol')) end
+if setting('origin') ~= origin then return refuse('origin', setting('origin')) end
+if setting('era') == '' then
+  redis.call('HSET', settings, 'era', token, 'born', now, 'notices', 0)
+end
+drop(redis.call('ZRANGEBYSCORE', leases, '-inf', now))
+if setting('secret') ~= secret then
+  if redis.call('ZCARD', leases) > 0 then return refuse('secret', '') end
+  redis.call('HSET', settings, 'secret', secret)
+end
+if lease == '0' then
+  drop({id})
+  return refuse('left', '')
+end
+
+local last = tonumber(setting('notices'))
+local joined = redis.call('ZADD', leases, now + lease, id)
+local unseen = {}
+if joined == 1 then
+  redis.call('HSET', members, id, member)
+  redis.call('HSET', settings, 'roster', token)
+else
+  redis.call('HSET', applied, id, seen_notice)
+  for number = tonumber(seen_notice) + 1, last do
+    -- An empty notice makes the node distrust all that it holds, so it stands in for those that are gone.
+    unseen[#unseen + 1] = redis.call('HGET', notices, number) or ''
+    if unseen[#unseen] == '' then break end
+  end
+end
+local roster, logs = setting('roster'), setting('logs')
+return {
+  '', setting('era'), joined, now - tonumber(setting('born')),
+  roster, roster ~= seen_roster and redis.call('HVALS', members) or {},
+  logs, logs ~= seen_logs and redis.call('HGETALL', stamps) or {},
+  last, unseen,
+}

@@ -1,0 +1,19 @@
+-- Comes before every script. Times are Valkey's own, in milliseconds.
+local prefix = KEYS[1]
+local settings = prefix .. 'settings' -- protocol, origin, secret, era, born, roster, logs, notices
+local leases = prefix .. 'leases'     -- node id, by the time at which its lease ends
+local members = prefix .. 'members'   -- node id to what it says of itself
+local applied = prefix .. 'applied'   -- node id to the number of the last notice that it applied
+local notices = prefix .. 'notices'   -- number to notice
+local stamps = prefix .. 'stamps'     -- a log's name to "token:frames"
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function setting(name)
+  return redis.call('HGET', settings, name) or ''
+end
+
+local function is_leased(id)
+  return tonumber(redis.call('ZSCORE', leases, id) or 0) > now
+end
+

@@ -1,0 +1,191 @@
+//! One drive of the disk tier, and its threads, all pinned to its node: a keeper, and readers.
+//!
+//! The keeper takes orders before queued writes, so an invalidation never waits for the throttle.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use awning_cache::{Cached, Index, Shared};
+use awning_core::policy::{Fault, Hints};
+use awning_numa::Node;
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use futures::channel::oneshot;
+
+use crate::meters::{Trouble, count_dropped};
+use crate::segments::{Segments, offset};
+use crate::{Folder, Keeper, OpenError, Record, Set};
+
+const READERS: usize = 32;
+const QUEUE: u64 = 64 << 20;
+/// What a queued fill takes beside its data.
+const QUEUED: u64 = 512;
+/// How long hits and hints wait for the policy when nothing is written.
+const CATCH_UP: Duration = Duration::from_millis(20);
+const AFTER_FAILURE: Duration = Duration::from_millis(200);
+
+pub struct Config {
+    pub capacity: u64,
+    /// Bytes a second.
+    pub write_rate: u64,
+    pub index_memory: u64,
+    /// Whether the file's group may read the segments.
+    pub is_shared: bool,
+    pub set: Set,
+    /// Whether a key's hash belongs on this drive.
+    pub is_own: Box<dyn Fn(u64) -> bool + Send>,
+    pub node: Node,
+    pub hints: Arc<dyn Hints>,
+}
+
+/// Bytes that wait to be offered to the drive.
+pub struct Fill {
+    pub(crate) key: Arc<[u8]>,
+    pub(crate) meta: Vec<u8>,
+    pub(crate) data: Bytes,
+    pub(crate) sample: u64,
+    pub(crate) checked: u64,
+    queued: Arc<AtomicU64>,
+}
+
+impl Drop for Fill {
+    fn drop(&mut self) {
+        self.queued.fetch_sub(self.data.len() as u64 + QUEUED, Relaxed);
+    }
+}
+
+type Order = Box<dyn FnOnce(&mut Keeper) + Send>;
+type Read = (Shared<Record>, Box<dyn FnOnce(Option<Bytes>) + Send>);
+
+pub struct Drive {
+    pub path: PathBuf,
+    pub node: Node,
+    pub capacity: u64,
+    pub index: Arc<Index<Record>>,
+    segments: Arc<Segments>,
+    queued: Arc<AtomicU64>,
+    orders: Sender<Order>,
+    reads: Sender<Read>,
+}
+
+impl Drive {
+    /// Blocks while it reads the index. `on_fault` hears the identity of a policy that failed.
+    pub fn open(
+        folder: Folder,
+        config: &Config,
+        on_fault: impl Fn((u64, Fault)) + Send + 'static,
+    ) -> Result<Self, OpenError> {
+        let (path, no_thread) =
+            (folder.path.clone(), folder.error(std::io::Error::other("cannot start its threads")));
+        let keeper = Keeper::open(folder, config)?;
+        let ((orders, queue), (reads, wanted)) = (unbounded(), unbounded());
+        let (index, segments) = (keeper.books.index().clone(), keeper.segments.clone());
+        let spawn = |name: &str, work: Box<dyn FnOnce() + Send>| {
+            let node = config.node.clone();
+            let started = std::thread::Builder::new().name(name.into()).spawn(move || {
+                node.pin_thread();
+                work();
+            });
+            started.is_ok()
+        };
+        let start_reader = |_| {
+            let (wanted, segments, index, orders) =
+                (wanted.clone(), segments.clone(), index.clone(), orders.clone());
+            spawn("disk-reader", Box::new(move || read(&wanted, &segments, &index, &orders)))
+        };
+        let rate = config.write_rate;
+        if !(0..READERS).all(start_reader)
+            || !spawn("disk-keeper", Box::new(move || keep(keeper, &queue, rate, on_fault)))
+        {
+            return Err(no_thread);
+        }
+        let (node, capacity) = (config.node.clone(), config.capacity);
+        Ok(Self { path, node, capacity, index, segments, queued: Arc::default(), orders, reads })
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.segments.is_direct
+    }
+
+    /// The file and the offset of a record's data.
+    pub fn place(&self, record: &Record) -> (PathBuf, u64) {
+        (self.segments.path(record.extent.pages.start), offset(record.extent.pages.start))
+    }
+
+    /// Calls `then` on a reader's thread. It gets `None` if the data is damaged, and the entry is then gone.
+    pub fn read(&self, record: Shared<Record>, then: impl FnOnce(Option<Bytes>) + Send + 'static) {
+        self.index.record_hit(&record);
+        let _ = self.reads.send((record, Box::new(then)));
+    }
+
+    /// Whether a caller that can wait should do so before its next `write`.
+    pub fn is_busy(&self) -> bool {
+        self.queued.load(Relaxed) > QUEUE / 4
+    }
+
+    /// Queues an entry, unless the queue is full.
+    pub fn write(&self, key: Arc<[u8]>, sample: u64, meta: Vec<u8>, data: Bytes, checked: u64) {
+        let is_full = self.queued.fetch_add(data.len() as u64 + QUEUED, Relaxed) > QUEUE;
+        let fill = Fill { key, meta, data, sample, checked, queued: self.queued.clone() };
+        if is_full {
+            return count_dropped(1);
+        }
+        let _ = self.orders.send(Box::new(move |keeper| keeper.queue.push_back(fill)));
+    }
+
+    /// The order is queued at once, whether or not the answer is awaited.
+    pub fn ask<T: Send + 'static, F: FnOnce(&mut Keeper) -> T + Send + 'static>(
+        &self,
+        order: F,
+    ) -> oneshot::Receiver<T> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.orders.send(Box::new(move |keeper| _ = reply.send(order(keeper))));
+        answer
+    }
+}
+
+fn read(wanted: &Receiver<Read>, segments: &Segments, index: &Index<Record>, orders: &Sender<Order>) {
+    for (record, then) in wanted {
+        let page = record.extent.pages.start;
+        let (trouble, cause) = match segments.read(page, record.data_len()) {
+            Ok(data) if xxhash_rust::xxh3::xxh3_64(&data) == record.checksum() => {
+                then(Some(data));
+                continue;
+            }
+            Ok(_) => (Trouble::Checksum, format!("\"{}\" has changed", record.key().escape_ascii())),
+            Err(error) => (Trouble::Read, error.to_string()),
+        };
+        trouble.report(&segments.path(page), cause);
+        index.withdraw(&record);
+        let _ = orders.send(Box::new(move |keeper| keeper.discard(&record)));
+        then(None);
+    }
+}
+
+fn keep(mut keeper: Keeper, orders: &Receiver<Order>, rate: u64, on_fault: impl Fn((u64, Fault))) {
+    let mut next_write = Instant::now();
+    loop {
+        let pause =
+            if keeper.queue.is_empty() { CATCH_UP } else { CATCH_UP.min(next_write - Instant::now()) };
+        let first = match orders.recv_timeout(pause) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            first => first.ok(),
+        };
+        keeper.books.catch_up();
+        for order in first.into_iter().chain(orders.try_iter().take(orders.len())) {
+            keeper.books.take_fault().map(&on_fault);
+            order(&mut keeper);
+        }
+        let now = Instant::now();
+        if keeper.queue.is_empty() {
+            keeper.tend_journal();
+        } else if now >= next_write {
+            let took = |bytes| Duration::from_secs_f64(bytes as f64 / rate as f64);
+            next_write = now + keeper.write_batch().map_or(AFTER_FAILURE, took);
+        }
+        keeper.books.take_fault().map(&on_fault);
+    }
+}

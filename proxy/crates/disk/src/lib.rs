@@ -1,0 +1,21 @@
+//! What Awning keeps on disk: the drives of the disk tier, and the logs of `--state-dir`.
+//!
+//! Everything that is read back is checked first, so damage costs a miss and never a wrong byte.
+
+mod drive;
+mod folder;
+mod frames;
+mod journal;
+mod keeper;
+mod logs;
+mod meters;
+mod record;
+mod segments;
+mod space;
+
+pub use drive::{Config, Drive, Fill};
+pub use folder::{Folder, Kind, OpenError, Set};
+pub use keeper::Keeper;
+pub use logs::Logs;
+pub use meters::describe_metrics;
+pub use record::Record;

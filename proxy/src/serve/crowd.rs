@@ -1,0 +1,92 @@
+//! The data port's open connections: how many there may be, and how long each may wait for a request.
+//!
+//! A sweep times them all from outside, so a request sets no timer. At the cap, one that only waits gives
+//! way to a new one, so silent clients cannot lock others out.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use awning_s3::{Activity, Phase};
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use tokio::task::AbortHandle;
+
+use super::args::Limits;
+
+pub(super) const SWEEP: Duration = Duration::from_millis(200);
+/// A connection that has waited for less does not give way.
+const GRACE: Duration = Duration::from_secs(1);
+
+struct Open {
+    activity: Arc<Activity>,
+    task: AbortHandle,
+    /// As the sweeps saw it.
+    phase: Phase,
+    since: Instant,
+}
+
+pub(super) struct Crowd<'a> {
+    limits: &'a Limits,
+    open: Vec<Open>,
+    is_closing: bool,
+}
+
+impl<'a> Crowd<'a> {
+    pub(super) fn new(limits: &'a Limits) -> Self {
+        describe_gauge!("awning_connections", "Open connections to the data port");
+        describe_counter!("awning_connections_refused_total", "Connections that were past --max-connections");
+        counter!("awning_connections_refused_total").increment(0);
+        let mut crowd = Self { limits, open: Vec::new(), is_closing: false };
+        crowd.sweep();
+        crowd
+    }
+
+    pub(super) fn sweep(&mut self) {
+        let now = Instant::now();
+        self.open.retain_mut(|open| {
+            let phase = open.activity.phase();
+            if std::mem::replace(&mut open.phase, phase) != phase {
+                open.since = now;
+            }
+            match phase {
+                Phase::Head(_) | Phase::Idle(_) if self.is_closing && open.since < now => open.task.abort(),
+                Phase::Head(_) if now - open.since > self.limits.header_timeout => open.task.abort(),
+                Phase::Idle(_) if now - open.since > self.limits.idle_timeout => open.task.abort(),
+                _ => {}
+            }
+            !open.task.is_finished()
+        });
+        gauge!("awning_connections").set(self.open.len() as f64);
+    }
+
+    /// Closes each connection that only waits, from now on.
+    pub(super) async fn close(mut self) {
+        self.is_closing = true;
+        while !self.open.is_empty() {
+            self.sweep();
+            tokio::time::sleep(SWEEP / 10).await;
+        }
+    }
+
+    /// Says whether there is room for one more.
+    pub(super) fn make_room(&mut self) -> bool {
+        if self.open.len() >= self.limits.max_connections {
+            self.open.retain(|open| !open.task.is_finished());
+        }
+        if self.open.len() < self.limits.max_connections {
+            return true;
+        }
+        let waits =
+            |&(_, open): &(usize, &Open)| open.phase != Phase::Busy && open.phase == open.activity.phase();
+        let longest = self.open.iter().enumerate().filter(waits).min_by_key(|(_, open)| open.since);
+        let found = longest.filter(|(_, open)| open.since.elapsed() > GRACE).map(|(at, _)| at);
+        match found {
+            Some(at) => self.open.swap_remove(at).task.abort(),
+            None => counter!("awning_connections_refused_total").increment(1),
+        }
+        found.is_some()
+    }
+
+    pub(super) fn add(&mut self, activity: Arc<Activity>, task: AbortHandle) {
+        self.open.push(Open { phase: activity.phase(), activity, task, since: Instant::now() });
+    }
+}
