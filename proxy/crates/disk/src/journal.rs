@@ -1,8 +1,9 @@
 //! The file `index`: which entries a drive holds, as a log. Numbers are little-endian.
 //!
-//! It starts with a frame of seed 0 that holds two `u64`s: the seed of all other frames, and the length of
+//! It starts with a frame of seed 0 that holds two `u64`s: a seed, and the length of
 //! the file when an invalidation was last synced. Damage within that length may hide an invalidation, so
-//! it makes every entry stale. Damage past it is a torn tail. Each further frame is one of:
+//! it makes every entry stale. Damage past it is a torn tail. Each further frame has that seed XOR its own
+//! offset, so a stray copy of one is damage too. It is one of:
 //!
 //! - 1, `u32` first page, `u32` length, `u64` checksum, `u64` sample, `u64` time of validation, `u16`
 //!   length of the key, the key, the packed headers.
@@ -61,7 +62,7 @@ pub(crate) fn replay(file: &[u8]) -> (Vec<Stored<'_>>, bool) {
     let (seed, synced) = (header.get_u64_le(), header.get_u64_le());
     let (mut entries, mut at, mut is_damaged) = (HashMap::new(), HEADER, (file.len() as u64) < synced);
     while at < file.len() {
-        let payload = frames::payload(&file[at..], seed);
+        let payload = frames::payload(&file[at..], seed ^ at as u64);
         match (payload.and_then(Stored::decode), payload) {
             (Some(stored), _) => _ = entries.insert(key_hash(stored.key), (at, stored)),
             (_, Some([REMOVE, hash @ ..])) if hash.len() == 8 => _ = entries.remove(&{ hash }.get_u64_le()),
@@ -119,17 +120,21 @@ impl Journal {
     }
 
     pub(crate) fn put(&mut self, stored: &Stored<'_>) {
-        frame(&mut self.unwritten, self.seed, |out| stored.encode(out));
-        self.frames += 1;
+        self.add(|out| stored.encode(out));
     }
 
     pub(crate) fn remove(&mut self, hash: u64) {
-        frame(&mut self.unwritten, self.seed, |out| {
+        self.add(|out| {
             out.put_u8(REMOVE);
             out.put_u64_le(hash);
         });
-        self.frames += 1;
         self.owes_removals = !self.is_deleted;
+    }
+
+    fn add(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        let offset = self.length + self.unwritten.len() as u64;
+        frame(&mut self.unwritten, self.seed ^ offset, encode);
+        self.frames += 1;
     }
 
     /// Hands the new frames to the kernel, which is enough to outlive the process.
@@ -175,7 +180,7 @@ impl Journal {
             out.write_all(&[0; HEADER])?;
             for stored in entries {
                 one.clear();
-                frame(&mut one, seed, |out| stored.encode(out));
+                frame(&mut one, seed ^ length, |out| stored.encode(out));
                 out.write_all(&one)?;
                 (length, frames) = (length + one.len() as u64, frames + 1);
             }
@@ -212,6 +217,13 @@ mod tests {
         let file = file();
         assert_eq!(replay(&file), (vec![stored(b"c"), stored(b"b")], false));
         assert_eq!(replay(&file[..file.len() - 1]), (vec![stored(b"b")], false));
+    }
+
+    #[test]
+    fn a_stray_copy_of_a_frame_brings_no_entry_back() {
+        let mut file = file();
+        file.extend_from_within(HEADER..HEADER + frames::HEAD + 40);
+        assert_eq!(replay(&file).0, [stored(b"c"), stored(b"b")]);
     }
 
     #[test]

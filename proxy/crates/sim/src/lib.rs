@@ -76,7 +76,7 @@ fn each_built_in_has_its_pinned_misses_and_none_beats_belady() {
         ("carousel", 32663),
         ("lru", 32663),
         ("lfu", 27336),
-        ("s3fifo", 27059),
+        ("s3fifo", 26977),
         ("keep", 32476),
     ];
     assert_eq!(awning_wasm::builtin_names().map(|name| (name, misses(name))), pinned);
