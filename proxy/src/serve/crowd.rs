@@ -26,6 +26,7 @@ struct Open {
 
 pub(super) struct Crowd<'a> {
     limits: &'a Limits,
+    most: usize,
     open: Vec<Open>,
     is_closing: bool,
 }
@@ -35,7 +36,15 @@ impl<'a> Crowd<'a> {
         describe_gauge!("awning_connections", "Open connections to the data port");
         describe_counter!("awning_connections_refused_total", "Connections that were past --max-connections");
         counter!("awning_connections_refused_total").increment(0);
-        let mut crowd = Self { limits, open: Vec::new(), is_closing: false };
+        // The other half is for the origin, peers and files.
+        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most = limits.max_connections.min((files / 2) as usize);
+        if most < limits.max_connections {
+            tracing::info!(
+                "this process may open {files} files, so it takes only {most} connections; see `ulimit -n`"
+            );
+        }
+        let mut crowd = Self { limits, most, open: Vec::new(), is_closing: false };
         crowd.sweep();
         crowd
     }
@@ -69,10 +78,10 @@ impl<'a> Crowd<'a> {
 
     /// Says whether there is room for one more.
     pub(super) fn make_room(&mut self) -> bool {
-        if self.open.len() >= self.limits.max_connections {
+        if self.open.len() >= self.most {
             self.open.retain(|open| !open.task.is_finished());
         }
-        if self.open.len() < self.limits.max_connections {
+        if self.open.len() < self.most {
             return true;
         }
         let waits =

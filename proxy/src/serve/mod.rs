@@ -26,6 +26,8 @@ use workers::Workers;
 
 use crate::{Usage, logging, output, policy};
 
+/// So that a flood of them cannot use up the data port's files.
+static ADMIN_CONNECTIONS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1024);
 const DRAIN: Duration = Duration::from_secs(25);
 
 pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
@@ -113,11 +115,13 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     };
     let patience = args.limits.header_timeout;
     let serve_admin = |stream: connection::Stream| {
+        let Ok(place) = ADMIN_CONNECTIONS.try_acquire() else { return };
         let (tls, stop, router) = (tls.clone(), stop.subscribe(), router.clone());
         tokio::spawn(async move {
             if let Ok(Some(stream)) = tokio::time::timeout(patience, stream.secure(tls)).await {
                 stream.serve_admin(router, patience, stop).await;
             }
+            drop(place);
         });
     };
     loop {

@@ -146,14 +146,17 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
+    #[inline]
     fn first(&self) -> Extent {
         Extent { start: self.start, end: self.first_end }
     }
 
+    #[inline]
     fn rest(&self) -> &[Extent] {
         self.rest.as_ref().map_or(&[], |rest| &rest.0)
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.rest().last().map_or(self.first_end, |last| last.end) as usize
     }
@@ -164,6 +167,7 @@ impl Allocation {
         }
     }
 
+    #[inline]
     fn locate(&self, offset: usize) -> Option<(NonNull<u8>, usize)> {
         let (extent, begins) = if offset < self.first_end as usize {
             (self.first(), 0)
@@ -177,6 +181,7 @@ impl Allocation {
     }
 
     /// The bytes from `offset` to the end of their extent. Empty only at the end.
+    #[inline]
     pub(crate) fn slice_from(&self, offset: usize) -> &[u8] {
         // SAFETY: `store` wrote every byte, and the extent is ours until `self` is dropped.
         self.locate(offset)

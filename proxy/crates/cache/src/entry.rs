@@ -44,21 +44,25 @@ impl crate::Cached for Entry {
         awning_core::key_hash(self.key())
     }
 
+    #[inline]
     fn key(&self) -> &[u8] {
         &self.bytes.slice_from(0)[..self.meta_at.into()]
     }
 }
 
 impl Entry {
+    #[inline]
     pub fn meta(&self) -> &[u8] {
         &self.bytes.slice_from(0)[self.meta_at.into()..self.data_at.into()]
     }
 
+    #[inline]
     pub fn data_len(&self) -> usize {
         self.bytes.len() - usize::from(self.data_at)
     }
 
     /// Data from `offset` on, as far as it is contiguous. Empty only at the end.
+    #[inline]
     pub fn data_from(&self, offset: usize) -> &[u8] {
         self.bytes.slice_from(usize::from(self.data_at) + offset)
     }

@@ -138,7 +138,8 @@ impl Target {
 
     fn explain(&self, error: &RedisError) -> Error {
         let (hosts, text) = (&self.hosts, error.to_string());
-        let is_login = ["NOAUTH", "WRONGPASS", "NOPERM"].iter().any(|code| text.contains(code));
+        let is_login =
+            ["NOAUTH", "WRONGPASS", "NOPERM", "unauthenticated"].iter().any(|code| text.contains(code));
         if is_login || error.kind() == ErrorKind::AuthenticationFailed {
             return Error::Refused(format!(
                 "Valkey at {hosts} refuses the user or the password in --cluster: {text}"

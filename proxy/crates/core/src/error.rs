@@ -69,6 +69,12 @@ impl Error {
         self
     }
 
+    /// Says at the start of the message what it concerns.
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
     pub fn with_headers(mut self, headers: HeaderMap) -> Self {
         self.0.headers.extend(headers);
         self

@@ -88,6 +88,7 @@ impl<'a> Meta<'a> {
     }
 
     /// Reads what [`pack`](Self::pack) wrote. No bytes at all read as an empty object.
+    #[inline]
     pub fn unpack(mut packed: &'a [u8]) -> Self {
         let mut number = || take_number(&mut packed).unwrap_or(0);
         let (size, modified) = (number(), number().checked_sub(1));
@@ -119,6 +120,7 @@ impl<'a> Meta<'a> {
     }
 }
 
+#[inline]
 fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     let last = bytes.iter().take(10).position(|&byte| byte < 0x80)?;
     Some(
@@ -126,6 +128,7 @@ fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     )
 }
 
+#[inline]
 fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = take_number(bytes)?.try_into().ok()?;
     bytes.split_off(..length)

@@ -42,6 +42,7 @@ pub fn check_confined(key: &str) -> crate::Result<()> {
 }
 
 /// Picks a cache key's partition, and names it to policies and jobs.
+#[inline]
 pub fn key_hash(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
 }
@@ -62,6 +63,12 @@ impl ObjectName {
     pub fn from_path(path: String) -> Option<Self> {
         let slash = path.find('/').filter(|&slash| slash > 0 && slash + 1 < path.len())?;
         Some(Self { path, slash })
+    }
+
+    /// Names another object of the bucket, without allocating. The key is these parts together.
+    pub fn set_key(&mut self, parts: [&str; 2]) {
+        self.path.truncate(self.slash + 1);
+        self.path.extend(parts);
     }
 
     pub fn bucket(&self) -> &str {

@@ -16,7 +16,7 @@ use crate::journal::{self, Journal, Stored};
 use crate::meters::Trouble;
 use crate::segments::{Buffer, Segments, offset};
 use crate::space::{Extent, PAGE, SEGMENT_PAGES, Space, pages};
-use crate::{Config, Fill, Folder, Record};
+use crate::{Config, Fill, Folder, Record, Set};
 
 /// About what an entry takes of memory, with a usual key and headers.
 const RECORD_MEMORY: u64 = 320;
@@ -70,12 +70,14 @@ impl Keeper {
             Err(error) => Trouble::Index.report(&keeper.journal.path, error),
         }
         keeper.rewrite_journal();
-        // The manifest vouches for the index, so it changes only once that says which entries are stale.
-        keeper
-            .sync_removals()
-            .and_then(|()| keeper.folder.claim(Some(config.set.id)))
-            .map_err(|error| keeper.folder.error(error))?;
+        keeper.sync_removals().map_err(|error| keeper.folder.error(error))?;
         Ok(keeper)
+    }
+
+    /// Call it once all drives are open. The manifests vouch for the indexes, so none may change until every index
+    /// says which of its entries are stale.
+    pub fn join(&self, set: Set) -> Result<(), crate::OpenError> {
+        self.folder.claim(Some(set.id)).map_err(|error| self.folder.error(error))
     }
 
     fn restore(&mut self, file: &[u8], config: &Config) {

@@ -54,10 +54,12 @@ pub(crate) enum Held {
 pub struct Data(pub(crate) Held);
 
 impl Data {
+    #[inline]
     pub fn meta(&self) -> Meta<'_> {
         Meta::unpack(self.packed_meta())
     }
 
+    #[inline]
     pub(crate) fn packed_meta(&self) -> &[u8] {
         match &self.0 {
             Held::Cached(entry) => entry.meta(),
@@ -114,6 +116,7 @@ impl Data {
 }
 
 impl Held {
+    #[inline]
     fn contiguous(&self, range: &Range<usize>) -> &[u8] {
         let rest = match self {
             Self::Cached(entry) => entry.data_from(range.start),
@@ -173,6 +176,7 @@ impl From<Bytes> for Chunk {
 }
 
 impl Buf for Chunk {
+    #[inline]
     fn remaining(&self) -> usize {
         match &self.kind {
             Kind::Held(_, range) => range.len(),

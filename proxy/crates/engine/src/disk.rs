@@ -96,6 +96,11 @@ impl Disk {
         let (writing, invalidating, leases) = Default::default();
         let mut disk =
             Self { drives, capacity: 0, lease: config.lease, placement, writing, invalidating, leases };
+        disk.ask_all(move |keeper| keeper.join(set))
+            .await?
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map_err(Error::internal)?;
         disk.capacity = disk.ask_all(|keeper| keeper.budget()).await?.into_iter().sum();
         Ok(disk)
     }

@@ -5,12 +5,12 @@
 //! end cannot be told from its head, as with chunked bodies and HTTP/2, hyper keeps the connection.
 
 use std::convert::Infallible;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::Poll;
 
 use awning_engine::PEER_PREFACE;
 use bytes::{Buf, BytesMut};
@@ -18,15 +18,15 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use crate::activity::Busy;
-use crate::hit::{Head, PlainRead};
+use crate::hit::{Head, PlainRead, receive};
+use crate::wire::{Replied, Wire};
 use crate::{Activity, Service};
 
-const READ: usize = 4 << 10;
 /// A longer head is left to hyper.
 const LONGEST_HEAD: usize = 16 << 10;
 /// hyper asks a body for more only while less than this is unsent. It also caps a request's head.
@@ -100,8 +100,8 @@ impl Service {
                 None if stop.has_changed().unwrap_or(true) => break,
                 None => {
                     activity.in_head.store(!wire.buffer.is_empty(), Relaxed);
-                    wire.buffer.reserve(READ);
-                    if wire.transport.read_buf(&mut wire.buffer).await? == 0 {
+
+                    if receive(&mut wire.transport, &mut wire.buffer).await? == 0 {
                         break;
                     }
                     continue;
@@ -169,98 +169,5 @@ impl Service {
             _ = stopped => hyper.as_mut().graceful_shutdown(),
         }
         hyper.await.map_err(io::Error::other)
-    }
-}
-
-#[derive(Default)]
-struct Exchange {
-    /// hyper has taken the whole reply.
-    replied: AtomicBool,
-    /// And has written it.
-    flushed: AtomicBool,
-}
-
-struct Replied(Arc<Exchange>);
-
-impl Drop for Replied {
-    fn drop(&mut self) {
-        self.0.replied.store(true, Relaxed);
-    }
-}
-
-/// The transport, with the bytes that were read from it but not yet used.
-struct Wire<T> {
-    transport: T,
-    buffer: BytesMut,
-    /// How many more bytes hyper may see.
-    allowance: u64,
-    exchange: Arc<Exchange>,
-    activity: Arc<Activity>,
-}
-
-impl<T: Transport> AsyncRead for Wire<T> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let Self { transport, buffer, allowance, activity, .. } = self.get_mut();
-        if buffer.is_empty() && *allowance >= out.remaining() as u64 {
-            let before = out.filled().len();
-            ready!(Pin::new(transport).poll_read(context, out))?;
-            *allowance -= (out.filled().len() - before) as u64;
-            activity.in_head.store(true, Relaxed);
-            return Poll::Ready(Ok(()));
-        }
-        if buffer.is_empty() {
-            // Even past the request's end, since that is how hyper learns that the client has gone.
-            buffer.reserve((*allowance as usize).max(READ));
-            if ready!(pin!(transport.read_buf(buffer)).poll(context))? == 0 {
-                return Poll::Ready(Ok(()));
-            }
-        }
-        let count = (*allowance).min(buffer.len().min(out.remaining()) as u64);
-        if count == 0 {
-            // These are the next request's. Writing the reply wakes the task.
-            return Poll::Pending;
-        }
-        out.put_slice(&buffer.split_to(count as usize));
-        *allowance -= count;
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<T: Transport> AsyncWrite for Wire<T> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.as_mut().poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let progress = Pin::new(&mut self.transport).poll_write_vectored(context, slices);
-        self.activity.is_writing.store(progress.is_pending(), Relaxed);
-        progress
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    /// hyper flushes only once its own buffer is empty.
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.transport).poll_flush(context))?;
-        self.exchange.flushed.store(self.exchange.replied.load(Relaxed), Relaxed);
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_shutdown(context)
     }
 }

@@ -18,6 +18,7 @@ mod request_id;
 mod sigv4;
 mod training;
 mod upload;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Instant;

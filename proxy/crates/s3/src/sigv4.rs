@@ -19,7 +19,7 @@ pub(crate) const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-con
 const EMPTY_SHA256: &[u8] = b"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 /// The same as S3's, and s3s's.
 const MAX_SKEW_SECONDS: u64 = 900;
-const KEYS_KEPT: usize = 16;
+const KEYS_KEPT: usize = 32;
 
 type SigningKey = Hmac<Sha256>;
 
@@ -86,59 +86,85 @@ fn seconds(date: &str) -> Option<i64> {
 }
 
 /// An unsigned header of this kind could be added to a request on its way.
-pub(crate) fn unsigned_header<'a>(names: impl Iterator<Item = &'a str>, signed: &str) -> Option<&'a str> {
-    let mut must_be_signed =
-        names.filter(|name| name.starts_with("x-amz-") && *name != "x-amz-content-sha256");
-    must_be_signed
-        .find(|name| !signed.as_bytes().split(|&byte| byte == b';').any(|other| other == name.as_bytes()))
+fn must_be_signed(name: &str) -> bool {
+    name.starts_with("x-amz-") && name != "x-amz-content-sha256"
+}
+
+pub(crate) fn unsigned_header<'a>(mut names: impl Iterator<Item = &'a str>, signed: &str) -> Option<&'a str> {
+    names.find(|name| must_be_signed(name) && !signed.split(';').any(|other| other == *name))
+}
+
+/// What an `Authorization` header says before its signature, which a client repeats all day.
+struct Signer {
+    text: Vec<u8>,
+    /// Its place among the access keys.
+    key: usize,
+    scope: String,
+    signed_headers: String,
+    names: Vec<String>,
+    signing_key: SigningKey,
+}
+
+impl Signer {
+    fn parse(access: &Access, text: &[u8]) -> Option<Self> {
+        let authorization =
+            Authorization::parse(str::from_utf8(text).ok()?).filter(|it| it.signature.is_empty())?;
+        let (access_key, scope) = authorization.access_key_and_scope();
+        let key = access.keys.iter().position(|key| key.access_key == access_key)?;
+        Some(Self {
+            text: text.to_vec(),
+            key,
+            scope: scope.to_owned(),
+            signed_headers: authorization.signed_headers.to_owned(),
+            names: authorization.signed_headers.split(';').map(str::to_owned).collect(),
+            signing_key: authorization.signing_key(&access.keys[key].secret_key)?,
+        })
+    }
+
+    /// `canonical` is scratch space.
+    fn check(&self, request: &Head<'_>, signature: &[u8], canonical: &mut Vec<u8>) -> Option<()> {
+        let (date, payload) = (request.only("x-amz-date")?, request.only_bytes("x-amz-content-sha256")?);
+        let is_timely = seconds(date)?.abs_diff(awning_numa::coarse_seconds() as i64) < MAX_SKEW_SECONDS;
+        let has_no_body = payload == EMPTY_SHA256 || payload == b"UNSIGNED-PAYLOAD";
+        let is_signed = |name: &str| !must_be_signed(name) || self.names.iter().any(|signed| signed == name);
+        let is_covered = request.headers().all(|(name, _)| is_signed(name));
+        (is_timely && has_no_body && is_covered && self.scope.starts_with(date.get(..8)?)).then_some(())?;
+
+        canonical.clear();
+        let mut add = |text: &[u8], end: u8| {
+            canonical.extend_from_slice(text);
+            canonical.push(end);
+        };
+        for line in [request.method, request.path, request.query] {
+            add(line.as_bytes(), b'\n');
+        }
+        for name in &self.names {
+            add(name.as_bytes(), b':');
+            add(request.only_bytes(name).filter(|value| value.is_ascii())?, b'\n');
+        }
+        add(b"", b'\n');
+        add(self.signed_headers.as_bytes(), b'\n');
+        canonical.extend_from_slice(payload);
+        let lines =
+            [b"AWS4-HMAC-SHA256", date.as_bytes(), self.scope.as_bytes(), &hex(&Sha256::digest(canonical))];
+        same_signature(&sign(&self.signing_key, &lines), signature).then_some(())
+    }
 }
 
 /// The key that signed a request without a body, if all of it is in the usual form and valid.
 pub(crate) fn verify<'a>(access: &'a Access, request: &Head<'_>) -> Option<&'a Key> {
     thread_local! {
-        static KEYS: RefCell<Vec<(String, SigningKey)>> = const { RefCell::new(Vec::new()) };
+        static SIGNERS: RefCell<(Vec<Signer>, Vec<u8>)> = const { RefCell::new((Vec::new(), Vec::new())) };
     }
-    let authorization = Authorization::parse(request.only("authorization")?)?;
-    let (access_key, scope) = authorization.access_key_and_scope();
-    let (key, date, payload) =
-        (access.key(access_key)?, request.only("x-amz-date")?, request.only("x-amz-content-sha256")?);
-    let is_timely = seconds(date)?.abs_diff(awning_numa::coarse_seconds() as i64) < MAX_SKEW_SECONDS;
-    let has_no_body = payload.as_bytes() == EMPTY_SHA256 || payload == "UNSIGNED-PAYLOAD";
-    if !is_timely
-        || !has_no_body
-        || !scope.starts_with(date.get(..8)?)
-        || unsigned_header(request.headers().map(|(name, _)| name), authorization.signed_headers).is_some()
-    {
-        return None;
-    }
-
-    let mut canonical = smallvec::SmallVec::<[u8; 1024]>::new();
-    let mut line = |parts: &[&str]| {
-        parts.iter().for_each(|part| canonical.extend_from_slice(part.as_bytes()));
-        canonical.push(b'\n');
-    };
-    line(&[request.method, "\n", request.path, "\n", request.query]);
-    for name in authorization.signed_headers.split(';') {
-        line(&[name, ":", request.only(name)?]);
-    }
-    line(&["\n", authorization.signed_headers]);
-    canonical.extend_from_slice(payload.as_bytes());
-    let canonical = hex(&Sha256::digest(canonical));
-
-    let is_signed_by = |signing_key: &SigningKey| {
-        let expected =
-            sign(signing_key, &[b"AWS4-HMAC-SHA256", date.as_bytes(), scope.as_bytes(), &canonical]);
-        same_signature(&expected, authorization.signature.as_bytes())
-    };
-    KEYS.with_borrow_mut(|keys| {
-        if let Some((_, signing_key)) =
-            keys.iter().find(|(credential, _)| credential == authorization.credential)
-        {
-            return is_signed_by(signing_key).then_some(key);
+    let (text, signature) = request.only_bytes("authorization")?.split_last_chunk::<64>()?;
+    SIGNERS.with_borrow_mut(|(signers, scratch)| {
+        if let Some(signer) = signers.iter().find(|signer| signer.text == text) {
+            return signer.check(request, signature, scratch).and(access.keys.get(signer.key));
         }
-        let signing_key = authorization.signing_key(&key.secret_key).filter(is_signed_by)?;
-        keys.truncate(KEYS_KEPT - 1);
-        keys.insert(0, (authorization.credential.to_owned(), signing_key));
+        let signer = Signer::parse(access, text)?;
+        let key = signer.check(request, signature, scratch).and(access.keys.get(signer.key))?;
+        signers.truncate(KEYS_KEPT - 1);
+        signers.insert(0, signer);
         Some(key)
     })
 }

@@ -58,8 +58,12 @@ impl Keys {
         (0..self.len()).map(|at| self.tail(at))
     }
 
+    pub fn parts(&self, id: SampleId) -> [&str; 2] {
+        [&self.prefix, self.tail(id as usize)]
+    }
+
     pub fn get(&self, id: SampleId) -> String {
-        [&self.prefix, self.tail(id as usize)].concat()
+        self.parts(id).concat()
     }
 }
 

@@ -8,7 +8,7 @@ use awning_core::{ObjectName, Result};
 use futures::{StreamExt, stream};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::parts::Reader;
+use super::reader::Reader;
 use super::{BLOCK, Filled, Part, Ticket};
 use crate::{Answer, Body, Chunk, Data, Engine, Object, Source};
 

@@ -12,6 +12,7 @@ mod flight;
 mod forget;
 mod object;
 mod parts;
+mod reader;
 mod revalidate;
 
 use std::ops::Range;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use awning_core::{Conditions, Error, ObjectName, Op, RangeSpec, Result, Verdict};
+use awning_core::{Conditions, ObjectName, Op, RangeSpec, Result, Verdict};
 use awning_origin::{Request, Response};
 pub(crate) use flight::{Filled, Outcome, Ticket};
 use http::HeaderMap;
@@ -259,8 +260,4 @@ fn decide(data: &Data, headers: &HeaderMap) -> Result<Answer> {
             _ => Answer::Whole,
         },
     )
-}
-
-fn cut_short() -> Error {
-    Error::unavailable("The origin's reply ended before its last byte.")
 }

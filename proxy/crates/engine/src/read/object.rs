@@ -11,7 +11,8 @@ use http::header::IF_NONE_MATCH;
 use http::{HeaderValue, StatusCode};
 
 use super::flight::{Flight, Landing, Pilot};
-use super::parts::{ATTEMPTS, Reader};
+use super::parts::ATTEMPTS;
+use super::reader::Reader;
 use super::{BLOCK, Filled, Outcome, Ticket};
 use crate::data::{Held, Loose};
 use crate::{Data, Engine, Source, Time, nanos};
@@ -83,6 +84,16 @@ impl Engine {
         let fresh = self.fresh(name, want);
         spend();
         fresh.map_or_else(|| Ticket::claim(self.fly_object(name, want, false)), Ticket::Hit)
+    }
+
+    /// The usual item of a batch: this node's, fresh in memory, and so whole. The policy is told of the read.
+    pub(crate) fn take_hit(&self, name: &ObjectName, hash: u64, want: Want) -> Option<Data> {
+        let entry = self
+            .memory
+            .get(hash, name.as_bytes())
+            .filter(|entry| entry.checked() >= want.since && self.owner(hash).is_none())?;
+        self.record_hit(hash, &entry);
+        Some(Data(Held::Cached(entry)))
     }
 
     pub(crate) fn prefetch_object(self: &Arc<Self>, name: &ObjectName) {

@@ -10,14 +10,14 @@ use awning_cache::Shared;
 use awning_core::{Error, Meta, ObjectName, Op, RangeSpec, Result, key_hash, same_etag};
 use awning_disk::Record;
 use awning_origin::{ByteStream, Request};
-use bytes::{Buf, Bytes, BytesMut};
-use futures::TryStreamExt;
+use bytes::Bytes;
 use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, RANGE};
 use http::{HeaderValue, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::flight::{Flight, Landing, Pilot};
-use super::{BLOCK, Filled, Ticket, cut_short};
+use super::reader::Reader;
+use super::{BLOCK, Filled, Ticket};
 use crate::data::{Held, Loose};
 use crate::{Data, Engine, Source};
 
@@ -302,48 +302,5 @@ impl Engine {
         if self.known(name).is_some_and(|known| known.meta().etag == etag) {
             let _ = self.forget(std::slice::from_ref(name)).await;
         }
-    }
-}
-
-/// Cuts ranges, in order, out of a reply's body.
-pub(crate) struct Reader {
-    body: ByteStream,
-    /// What the body has still to give, `rest` included.
-    left: Range<u64>,
-    rest: Bytes,
-}
-
-impl Reader {
-    pub(super) fn new(body: ByteStream, covers: Range<u64>) -> Self {
-        Self { body, left: covers, rest: Bytes::new() }
-    }
-
-    /// The first bytes of a range that is not empty.
-    pub(crate) async fn next(&mut self, range: Range<u64>) -> Result<Bytes> {
-        loop {
-            let skipped = range.start.saturating_sub(self.left.start).min(self.rest.len() as u64);
-            self.rest.advance(skipped as usize);
-            self.left.start += skipped;
-            if !self.rest.is_empty() {
-                let bytes =
-                    self.rest.split_to((range.end - range.start).min(self.rest.len() as u64) as usize);
-                self.left.start += bytes.len() as u64;
-                // A connection goes back to the pool only once its body has been read to the end.
-                if self.left.is_empty() {
-                    let _ = self.body.try_next().await;
-                }
-                return Ok(bytes);
-            }
-            self.rest = self.body.try_next().await?.ok_or_else(cut_short)?;
-        }
-    }
-
-    /// A copy, since a piece of the connection's buffer would keep all of that alive.
-    pub(crate) async fn take(&mut self, range: Range<u64>) -> Result<Bytes> {
-        let mut bytes = BytesMut::with_capacity((range.end - range.start) as usize);
-        while range.start + (bytes.len() as u64) < range.end {
-            bytes.extend_from_slice(&self.next(range.start + bytes.len() as u64..range.end).await?);
-        }
-        Ok(bytes.freeze())
     }
 }

@@ -12,7 +12,7 @@ use super::items::Items;
 use super::job::Job;
 use super::{BatchRequest, Caller};
 use crate::read::{BLOCK, Filled, Need, Part, Ticket, Want};
-use crate::{Answer, Body, Engine, Read, Source};
+use crate::{Answer, Body, Data, Engine, Read, Source};
 
 /// The window holds about this many bytes, judging by the items so far, and at most this many items.
 const WINDOW_BYTES: u64 = 8 << 20;
@@ -22,6 +22,7 @@ const WINDOW_ITEMS: u64 = 256;
 pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
 
 enum Begun {
+    Hit(Data),
     Object(ObjectName, Ticket),
     /// No ticket for a sample that is larger than a block.
     Span(SampleId, Part, Option<Ticket>),
@@ -38,7 +39,7 @@ impl Engine {
 
         let item_size = match &items {
             Items::Job(job, ..) => job.sample_cost.load(std::sync::atomic::Ordering::Relaxed),
-            Items::Keys(..) => WINDOW_BYTES / 32,
+            Items::Keys(..) => WINDOW_BYTES / 64,
         };
         let (want, shards, (frames, body)) = (self.want(Need::Bytes), BTreeMap::new(), Frames::new());
         tokio::spawn(Batch { engine: self.clone(), items, want, item_size, shards, frames, log }.run());
@@ -73,23 +74,20 @@ impl Batch {
                 Items::Job(_, ids, false) => ids[position],
                 _ => position as u32,
             };
-            let is_ready = matches!(&item, Begun::Object(_, ticket) | Begun::Span(_, _, Some(ticket)) if ticket.is_ready());
-            if !is_ready {
+            if let Begun::Hit(data) = item {
+                self.note(position, Source::Hit, data.len() as u64);
+                if self.frames.add_whole(label, data.into_chunk()) {
+                    self.frames.flush().await?;
+                }
+                continue;
+            }
+            if !matches!(&item, Begun::Object(_, ticket) | Begun::Span(_, _, Some(ticket)) if ticket.is_ready())
+            {
                 self.frames.flush_if_worthwhile().await?;
             }
             match self.finish(item).await {
                 Ok((source, length, body)) => {
-                    self.engine.meters.count_read(source, length);
-                    match (&self.log, &self.items) {
-                        (Some(log), Items::Job(job, ids, _)) => {
-                            log(&job.dataset.bucket, job.dataset.name(ids[position]).key(), source, length)
-                        }
-                        (Some(log), Items::Keys(bucket, keys)) => {
-                            log(bucket, &keys[position], source, length)
-                        }
-                        (None, _) => {}
-                    }
-                    self.item_size = (self.item_size * 7 + length.min(WINDOW_BYTES)) / 8;
+                    self.note(position, source, length);
                     self.frames.send(label, 200, length, body).await?;
                 }
                 Err(error) => {
@@ -108,23 +106,43 @@ impl Batch {
         self.frames.flush().await
     }
 
+    fn note(&mut self, position: usize, source: Source, length: u64) {
+        self.engine.meters.count_read(source, length);
+        match (&self.log, &self.items) {
+            (Some(log), Items::Job(job, ids, _)) => {
+                log(&job.dataset.bucket, &job.dataset.keys.get(ids[position]), source, length)
+            }
+            (Some(log), Items::Keys(bucket, keys)) => log(bucket, &keys[position], source, length),
+            (None, _) => {}
+        }
+        self.item_size = (self.item_size * 7 + length.min(WINDOW_BYTES)) / 8;
+    }
+
     fn begin(&self, positions: std::ops::Range<usize>) -> Vec<Begun> {
         let engine = &self.engine;
-        let begin_object = |name: ObjectName, spend: &dyn Fn(&ObjectName)| {
-            let ticket = engine.begin_read(&name, self.want, || spend(&name));
-            Begun::Object(name, ticket)
+        let begin_object = |name: &mut ObjectName, key: [&str; 2], spend: &dyn Fn(u64)| {
+            name.set_key(key);
+            let hash = name.hash();
+            match engine.take_hit(name, hash, self.want).inspect(|_| spend(hash)) {
+                Some(data) => Begun::Hit(data),
+                None => Begun::Object(name.clone(), engine.begin_read(name, self.want, || spend(hash))),
+            }
         };
         let (job, ids) = match &self.items {
             Items::Job(job, ids, _) => (job, &ids[positions]),
             Items::Keys(bucket, keys) => {
-                let begin = |key: &String| {
-                    begin_object(ObjectName::new(bucket, key), &|name| engine.note_read(name.hash()))
-                };
-                return keys[positions].iter().map(begin).collect();
+                let name = &mut ObjectName::new(bucket, "");
+                return keys[positions]
+                    .iter()
+                    .map(|key| begin_object(name, ["", key], &|hash| engine.note_read(hash)))
+                    .collect();
             }
         };
         let begun = if job.dataset.spans.is_empty() {
-            ids.iter().map(|&id| begin_object(job.dataset.name(id), &|_| engine.spend(job, id))).collect()
+            let name = &mut ObjectName::new(&job.dataset.bucket, "");
+            ids.iter()
+                .map(|&id| begin_object(name, job.dataset.keys.parts(id), &|_| engine.spend(job, id)))
+                .collect()
         } else {
             self.begin_spans(job, ids)
         };
@@ -159,10 +177,7 @@ impl Batch {
     async fn finish(&mut self, item: Begun) -> Result<(Source, u64, Body)> {
         match item {
             Begun::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
-            Begun::Object(name, Ticket::Hit(data)) if data.is_whole() => {
-                self.engine.record_read(name.hash(), name.as_bytes().len(), &data, Source::Hit);
-                Ok((Source::Hit, data.len() as u64, Body::Ready(Some(data.into_chunk()))))
-            }
+            Begun::Hit(data) => Ok((Source::Hit, data.len() as u64, Body::Ready(Some(data.into_chunk())))),
             Begun::Object(name, ticket) => {
                 match Box::pin(self.engine.finish_read(
                     &name,

@@ -259,13 +259,7 @@ impl Engine {
             })
             .await?;
         } else if let Some(manifest) = &request.manifest {
-            let missing = |error: Error| {
-                Error::new(
-                    error.status().as_u16(),
-                    error.code().to_owned(),
-                    format!("the manifest {manifest:?}: {}", error.message()),
-                )
-            };
+            let missing = |error: Error| error.about(format_args!("the manifest {manifest:?}"));
             if manifest.is_empty() {
                 return Err(Error::invalid("manifest must be the key of an object"));
             }
@@ -291,7 +285,8 @@ impl Engine {
     async fn add_listing(&self, builder: &mut Builder, prefix: &str) -> Result<()> {
         let (mut token, mut last) = (None, String::new());
         loop {
-            let page = self.origin.list(&builder.bucket, prefix, "", token.as_deref()).await?;
+            let page = self.origin.list(&builder.bucket, prefix, "", token.as_deref()).await;
+            let page = page.map_err(|error| error.about(format_args!("the bucket {:?}", builder.bucket)))?;
             for listed in page.objects.into_iter().filter(|listed| !listed.key.ends_with('/')) {
                 // Ids are positions in byte order, which some origins don't list in.
                 if listed.key <= last {

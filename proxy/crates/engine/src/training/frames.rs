@@ -32,6 +32,22 @@ impl Frames {
         (Self { output, gathered: Vec::new(), buffer: BytesMut::new(), length: 0 }, body)
     }
 
+    fn add_header(&mut self, label: u32, status: u16, length: u64) {
+        if self.buffer.capacity() - self.buffer.len() < 16 + COPIED {
+            self.cut();
+            self.buffer = BytesMut::with_capacity(BUFFER);
+        }
+        self.buffer.put_u128_le(u128::from(label) | (u128::from(status) << 32) | (u128::from(length) << 64));
+        self.length += 16;
+    }
+
+    /// Says whether it is time to flush.
+    pub(super) fn add_whole(&mut self, label: u32, data: Chunk) -> bool {
+        self.add_header(label, 200, data.remaining() as u64);
+        self.add(data);
+        self.length >= WRITE
+    }
+
     pub(super) async fn send(
         &mut self,
         label: u32,
@@ -39,14 +55,7 @@ impl Frames {
         length: u64,
         mut body: Body,
     ) -> Result<(), Stop> {
-        if self.buffer.capacity() - self.buffer.len() < 16 + COPIED {
-            self.cut();
-            self.buffer = BytesMut::with_capacity(BUFFER);
-        }
-        self.buffer.put_u32_le(label);
-        self.buffer.put_u32_le(status.into());
-        self.buffer.put_u64_le(length);
-        self.length += 16;
+        self.add_header(label, status, length);
         while let Some(chunk) = body.next().await {
             match chunk {
                 Ok(chunk) => self.add(chunk),

@@ -1,25 +1,22 @@
-//! A named job, and the policy that samples for it.
+//! A named job: its definition, its samples, and how far it has come.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use awning_core::policy::{Fault, Hint, Sampler};
-use awning_core::{Error, Result};
-use awning_sampling::{Deal, SamplerSource, Schedule};
+use awning_core::policy::Hint;
+
+use awning_sampling::{Deal, Schedule};
 use awning_wasm::{Given, JobShape, Policy};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use serde_json::{Value, json};
 
 use super::dataset::Dataset;
 use super::define::Identity;
 use super::saving::Saved;
 use super::stored::log_name;
-use super::unknown_job;
-use crate::policy::{FaultSender, refused};
-use crate::{Engine, Time, blocking};
+
+use crate::Time;
 
 #[derive(Clone)]
 pub(super) enum Sampling {
@@ -117,150 +114,6 @@ impl Job {
             samples as u64 * 36
         } else {
             samples as u64 * 96 + (384 << 10)
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub(crate) struct JobStatus {
-    pub(crate) job: String,
-    bucket: String,
-    samples: usize,
-    fingerprint: String,
-    /// `policy`, `uniform` or the name of a pinned policy.
-    sampling: String,
-    /// Who samples for it now.
-    policy: String,
-    params: Given,
-    ignored_params: Vec<String>,
-    pub(crate) epoch: Option<u32>,
-    pub(crate) coverage: f64,
-    scored: usize,
-    /// The address of the node that leads it.
-    leader: Option<String>,
-}
-
-/// The sampler that a job should have just now.
-pub(super) struct Source {
-    policy: Option<Policy>,
-    ignored: Vec<String>,
-    /// The policy before the job's own parameters, if it is the one in force.
-    active: Option<u64>,
-    shape: JobShape,
-    faults: FaultSender,
-}
-
-impl SamplerSource for Source {
-    fn identity(&self) -> u64 {
-        self.policy.as_ref().map_or(0, Policy::identity)
-    }
-
-    fn name(&self) -> String {
-        self.policy.as_ref().map_or("uniform", Policy::name).to_owned()
-    }
-
-    fn open(&self) -> Result<Option<Box<dyn Sampler>>, Fault> {
-        self.policy.as_ref().map_or(Ok(None), |policy| policy.sampler(self.shape))
-    }
-
-    fn failed(&self, fault: Fault) {
-        tracing::error!(policy = self.name(), %fault, "a job's sampler failed; it shuffles uniformly until it gets another");
-        let _ = self.faults.send((self.active.unwrap_or(0), fault));
-    }
-}
-
-impl Engine {
-    fn base_policy(&self, sampling: &Sampling) -> Option<Policy> {
-        match sampling {
-            Sampling::Follow => self.active_policy(),
-            Sampling::Uniform => None,
-            Sampling::Pinned(policy) => Some(policy.clone()),
-        }
-    }
-
-    pub(super) fn source(&self, sampling: &Sampling, params: &Given, shape: JobShape) -> Source {
-        let base = self.base_policy(sampling);
-        let active = base.as_ref().filter(|_| matches!(sampling, Sampling::Follow)).map(Policy::identity);
-        let (policy, ignored) = base.map(|base| base.with_those_that_apply(params)).unzip();
-        let ignored = ignored.unwrap_or_else(|| params.keys().cloned().collect());
-        Source { policy, ignored, active, shape, faults: self.policies.faults.clone() }
-    }
-
-    pub(super) fn source_of(&self, job: &Job) -> Source {
-        self.source(&job.sampling, &job.params.lock(), job.shape)
-    }
-
-    pub(super) async fn choose_sampling(&self, name: &str, params: &Given) -> Result<Sampling> {
-        let sampling = match (name, self.active_policy().filter(|active| active.name() == name)) {
-            ("policy", _) => Sampling::Follow,
-            ("uniform", _) => Sampling::Uniform,
-            (_, Some(active)) => Sampling::Pinned(active),
-            (name, None) => {
-                let name = name.to_owned();
-                let unknown = |error| {
-                    Error::invalid(format!(
-                        "sampling is \"policy\", \"uniform\" or a policy's name, but {error}"
-                    ))
-                };
-                Sampling::Pinned(Policy::new(
-                    blocking(move || awning_wasm::builtin(&name).map_err(unknown)).await?,
-                ))
-            }
-        };
-        self.check_params(&sampling, params).map_err(|error| Error::invalid(error.message()))?;
-        Ok(sampling)
-    }
-
-    fn check_params(&self, sampling: &Sampling, params: &Given) -> Result<()> {
-        match self.base_policy(sampling) {
-            Some(policy) => policy.with(params).map(drop).map_err(refused),
-            None if params.is_empty() => Ok(()),
-            None => Err(Error::invalid("uniform sampling takes no parameters")),
-        }
-    }
-
-    /// Changes some of a job's parameters, from its next report or plan on.
-    pub(super) async fn set_job_params(self: &Arc<Self>, name: &str, params: Given) -> Result<JobStatus> {
-        let job = self.jobs.find(name).ok_or_else(|| unknown_job(name))?;
-        self.check_params(&job.sampling, &params)?;
-        let before = job.params.lock().clone();
-        job.params.lock().extend(params);
-        self.save_job(&job).await.inspect_err(|_| *job.params.lock() = before)?;
-        Ok(self.job_status(&job))
-    }
-
-    /// The job's status, how its scores are spread, and its hardest samples. Blocks.
-    pub fn job_details(&self, name: &str) -> Result<Value> {
-        let job = self.jobs.find(name).ok_or_else(|| unknown_job(name))?;
-        let describe = |(id, loss)| json!({ "id": id, "key": job.dataset.keys.get(id), "loss": loss, "score": job.facts.score(id) });
-        let mut details = json!(self.job_status(&job));
-        details["histogram"] = json!(job.facts.histogram::<20>());
-        details["hardest"] = job.facts.hardest(20).into_iter().map(describe).collect();
-        Ok(details)
-    }
-
-    pub(super) fn job_status(&self, job: &Job) -> JobStatus {
-        let source = self.source_of(job);
-        JobStatus {
-            job: job.name.clone(),
-            bucket: job.dataset.bucket.clone(),
-            samples: job.dataset.len(),
-            fingerprint: job.dataset.fingerprint.clone(),
-            sampling: if matches!(job.sampling, Sampling::Follow) {
-                "policy".to_owned()
-            } else {
-                source.name()
-            },
-            policy: if job.facts.has_failed(&source) { "uniform".to_owned() } else { source.name() },
-            params: source.policy.as_ref().map(Policy::params).unwrap_or_default(),
-            ignored_params: source.ignored,
-            epoch: job.followed.lock().map(|followed| followed.epoch),
-            leader: self
-                .cluster()
-                .and_then(|it| it.known_leader(&job.log))
-                .map(|node| node.member.address.clone()),
-            coverage: job.facts.coverage(),
-            scored: job.facts.scored(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `/locate` and `/release`: where samples lie on disk, for a client that reads them itself.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +8,8 @@ use awning_cache::{Cached, Shared};
 use awning_core::{Error, ObjectName, Result};
 use awning_disk::Record;
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use super::items::Items;
 use super::routes::to_json;
@@ -17,6 +19,29 @@ use crate::{Engine, Source};
 
 /// Revalidations at once.
 const AT_ONCE: usize = 64;
+/// For each item that a request may name. A large sample has one for each block.
+const EXTENTS_PER_ITEM: usize = 4;
+
+#[derive(Serialize)]
+struct Located {
+    lease: String,
+    seconds: f64,
+    samples: Vec<Option<Sample>>,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    length: usize,
+    extents: Vec<Extent>,
+}
+
+#[derive(Serialize)]
+struct Extent {
+    file: PathBuf,
+    offset: u64,
+    length: usize,
+    checksum: String,
+}
 
 impl Engine {
     fn check_direct_reads(&self, caller: &Caller<'_>) -> Result<std::time::Duration> {
@@ -38,9 +63,19 @@ impl Engine {
             job.reads_directly.store(true, Relaxed);
         }
         let want = Want { is_local: true, ..self.want(Need::Headers) };
-        let found =
+        let mut lookups =
             stream::iter(0..items.len()).map(|at| self.records_of(&items, at, want)).buffered(AT_ONCE);
-        let found: Vec<Option<Vec<Shared<Record>>>> = found.collect().await;
+        let (mut found, mut count, most) =
+            (Vec::new(), 0, (EXTENTS_PER_ITEM * self.jobs.limits.batch).max(1 << 16));
+        while let Some(records) = lookups.next().await {
+            count += records.as_ref().map_or(0, Vec::len);
+            if count > most {
+                return Err(Error::too_large(format!(
+                    "the samples have more than {most} extents; ask for fewer, or raise --max-batch"
+                )));
+            }
+            found.push(records);
+        }
         let lease = self.disk.lend(found.iter().flatten().flatten().cloned().collect(), time)?;
         let describe = |(at, records): (usize, &Option<Vec<Shared<Record>>>)| {
             let length: usize = records.as_ref()?.iter().map(|record| record.data_len()).sum();
@@ -49,18 +84,13 @@ impl Engine {
                 self.spend(job, ids[at]);
             }
             let extents = records.iter().flatten().filter(|record| record.data_len() > 0);
-            Some(
-                json!({ "length": length, "extents": Value::from_iter(extents.filter_map(|it| self.extent(it))) }),
-            )
+            Some(Sample { length, extents: extents.filter_map(|record| self.extent(record)).collect() })
         };
         let samples: Vec<_> = found.iter().enumerate().map(describe).collect();
         if let Items::Job(job, ..) = &items {
             self.prefetch(job);
         }
-        to_json(
-            200,
-            &json!({ "lease": format!("{lease:016x}"), "seconds": time.as_secs_f64(), "samples": samples }),
-        )
+        to_json(200, &Located { lease: format!("{lease:016x}"), seconds: time.as_secs_f64(), samples })
     }
 
     pub fn release(&self, caller: &Caller<'_>, request: &ReleaseRequest) -> Result<Document> {
@@ -69,13 +99,11 @@ impl Engine {
         to_json(200, &json!({ "held": held }))
     }
 
-    fn extent(&self, record: &Record) -> Option<Value> {
+    fn extent(&self, record: &Record) -> Option<Extent> {
         let drive = self.disk.drive(record.hash())?;
         drive.index.record_hit(record);
         let ((file, offset), checksum) = (drive.place(record), format!("{:016x}", record.checksum()));
-        Some(
-            json!({ "file": file.to_string_lossy(), "offset": offset, "length": record.data_len(), "checksum": checksum }),
-        )
+        Some(Extent { file, offset, length: record.data_len(), checksum })
     }
 
     /// `None` unless all of the sample's current version is on disk.
@@ -98,6 +126,9 @@ impl Engine {
         self.known(&name)?;
         let head = self.finish_object(&name, want, self.begin_object(&name, want)).await.ok()??.data;
         let meta = head.meta();
+        if meta.size > self.disk.capacity {
+            return None;
+        }
         if meta.size > BLOCK {
             let blocks = (0..meta.size.div_ceil(BLOCK))
                 .map(|number| self.part_on_disk(&Part::block(&name, meta, number, 0), name.hash()));

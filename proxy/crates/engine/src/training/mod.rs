@@ -14,8 +14,10 @@ mod progress;
 mod replica;
 mod report;
 mod routes;
+mod sampler;
 mod saving;
 mod shards;
+mod status;
 mod stored;
 
 use std::collections::HashMap;
@@ -32,9 +34,9 @@ use awning_core::{Error, Result};
 pub use batch::ItemLog;
 use dataset::KeyList;
 use job::Job;
-pub(crate) use job::JobStatus;
 use parking_lot::Mutex;
 pub use routes::{Document, Route};
+pub(crate) use status::JobStatus;
 
 use crate::{Engine, nanos, to_the_end};
 
@@ -190,13 +192,6 @@ impl Engine {
             Ok(())
         })
         .await
-    }
-
-    /// Most recently used first.
-    pub(crate) fn job_statuses(&self) -> Vec<JobStatus> {
-        let mut jobs = self.jobs.named.load().to_vec();
-        jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.used.load(Relaxed)));
-        jobs.iter().map(|job| self.job_status(job)).collect()
     }
 
     pub(crate) fn expire_jobs(&self) {

@@ -75,13 +75,8 @@ impl Engine {
             let not_tar = |_| Error::invalid("it is not an uncompressed tar file, or is cut short");
             Ok((etag, read_blocking(response.body, move |shard| samples(shard).map_err(not_tar)).await?))
         };
-        let (etag, samples) = scan.await.map_err(|error: Error| {
-            Error::new(
-                error.status().as_u16(),
-                error.code().to_owned(),
-                format!("the shard {name}: {}", error.message()),
-            )
-        })?;
+        let (etag, samples) =
+            scan.await.map_err(|error: Error| error.about(format_args!("the shard {name}")))?;
         // Its cached headers may be of an earlier version, which would look like a rewrite.
         let want = self.want(Need::Headers);
         if self.known(&name).is_some_and(|known| known.checked() >= want.since && known.meta().etag != etag) {

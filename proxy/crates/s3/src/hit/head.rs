@@ -1,5 +1,6 @@
 //! The heads of HTTP/1.1 requests and replies, without allocation.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use http::StatusCode;
@@ -75,21 +76,33 @@ impl<'a> Head<'a> {
     }
 
     /// The value of a header that comes exactly once.
-    pub(crate) fn only(&self, wanted: &str) -> Option<&'a str> {
+    pub(crate) fn only_bytes(&self, wanted: &str) -> Option<&'a [u8]> {
         let mut values = self.headers().filter(|(name, _)| *name == wanted);
-        str::from_utf8(values.next().filter(|_| values.next().is_none())?.1).ok()
+        values.next().filter(|_| values.next().is_none()).map(|(_, value)| value)
+    }
+
+    pub(crate) fn only(&self, wanted: &str) -> Option<&'a str> {
+        str::from_utf8(self.only_bytes(wanted)?).ok()
     }
 }
 
 /// Starts a reply's head.
 pub(super) fn begin(head: &mut Vec<u8>, status: StatusCode) {
+    thread_local! {
+    static DATE: Cell<(u64, [u8; 29])> = const { Cell::new((0, [0; 29])) };
+    }
     for part in ["HTTP/1.1 ", status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\r\n"] {
         head.extend_from_slice(part.as_bytes());
     }
-    add(head, "date", &crate::reply::http_date(awning_numa::coarse_seconds()));
+    let now = awning_numa::coarse_seconds();
+    if DATE.get().0 != now {
+        DATE.set((now, crate::reply::http_date(now)));
+    }
+    add(head, "date", &DATE.get().1);
 }
 
 /// Every value has been a `HeaderValue`, so none holds a line break.
+#[inline]
 pub(super) fn add(head: &mut Vec<u8>, name: &str, value: &[u8]) {
     for part in [name.as_bytes(), b": ", value, b"\r\n"] {
         head.extend_from_slice(part);

@@ -3,6 +3,7 @@
 //! It never refuses anything. Whatever it doubts goes to hyper and the gate, which give the proper error.
 
 mod head;
+mod receive;
 mod send;
 
 use std::io;
@@ -13,6 +14,7 @@ use awning_engine::Read;
 pub(crate) use head::Head;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
+pub(crate) use receive::receive;
 pub use send::STALLED_WRITE;
 
 use crate::log::Outcome;
