@@ -29,8 +29,10 @@ async function scan() {
 }
 
 function showDetails(job) {
+  const none = job.hardest.length ? `None: ${job.policy} has not scored these samples` : "None yet";
+  byId("scores").hidden = !job.scored;
   fill(byId("job-facts"), {
-    scored: `${count(job.scored)} of ${count(job.samples)} samples have one`,
+    scored: job.scored ? `${count(job.scored)} of ${count(job.samples)} samples have one` : none,
     params: params(job.params),
     ignored: job.ignored_params.join(", "),
     leader: job.leader,
