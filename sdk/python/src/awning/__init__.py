@@ -5,7 +5,8 @@
     for x, y in loader:
         loss = loader.report(F.cross_entropy(model(x), y, reduction="none"))
 
-`DataLoader`, `Batch` and `Sampler` need PyTorch. The rest needs only the standard library.
+`DataLoader`, `Batch` and `Sampler` need PyTorch, and `DirectReader` needs xxhash for its checksums.
+The rest needs only the standard library.
 """
 
 from importlib import import_module
@@ -13,7 +14,9 @@ from typing import TYPE_CHECKING
 
 from ._client import Client
 from ._datasets import Dataset, ImageFolder, TarDataset
+from ._direct import DirectBatch, DirectReader
 from ._errors import AwningError, SampleError, UnavailableError
+from ._host import host_buffer
 from ._job import Job, Plan
 
 __all__ = [
@@ -22,6 +25,8 @@ __all__ = [
     "Client",
     "DataLoader",
     "Dataset",
+    "DirectBatch",
+    "DirectReader",
     "ImageFolder",
     "Job",
     "Plan",
@@ -29,6 +34,7 @@ __all__ = [
     "Sampler",
     "TarDataset",
     "UnavailableError",
+    "host_buffer",
 ]
 
 if TYPE_CHECKING:
