@@ -77,7 +77,8 @@ class Job:
         self._name = name
         self._samples = samples
         self._settings = settings
-        self._restores = 0
+        self._registrations = 0
+        self._broken_before = transport.broken_connections
         self._machine: str | None = None
 
     @property
@@ -98,6 +99,14 @@ class Job:
     def machine(self) -> str | None:
         """What `places` should call this client's proxy, if that is a node of a cluster."""
         return self._machine
+
+    @property
+    def _restores(self) -> int:
+        """Grows whenever the proxy may have lost track of how far the ranks have read.
+
+        One that restarts with its state still has the job, so only a broken connection tells.
+        """
+        return self._registrations + self._transport.broken_connections - self._broken_before
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -172,7 +181,7 @@ class Job:
                     raise
             logger.warning("the proxy no longer has job %s; registering it again", self.name)
             self._register()
-            self._restores += 1
+            self._registrations += 1
 
     def _register(self) -> None:
         """Have the proxy hold this job with exactly these samples, unless it does already."""

@@ -133,7 +133,7 @@ class Schedule:
         self._reporter.submit(ids, losses)
 
     def repair(self) -> None:
-        """If the job had to be registered again, give it back its plan, for prefetch."""
+        """If the proxy may have restarted, give it back the plan and the place, for prefetch."""
         if self._job and self._restores != self._job._restores and self.position.draws:
             self._restores = self._job._restores
             try:

@@ -117,6 +117,7 @@ class Transport:
             raise ValueError(f"the CA bundle {ca_bundle} is not a file")
         self.endpoint = f"{self._scheme}://{self._address}"
         self.timeout = timeout
+        self.broken_connections = 0
         self._host = "localhost" if self._scheme == "unix" else self._address
         self._signer = signer
         self._ca_bundle = ca_bundle
@@ -159,6 +160,7 @@ class Transport:
                 ) from error
             except (OSError, HTTPException) as error:
                 self._pool.clear()
+                self.broken_connections += 1
                 failure = error
             failures += 1
             if failures == 2:  # The first is usually a kept connection that had been closed.
