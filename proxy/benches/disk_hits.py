@@ -1,0 +1,108 @@
+"""Disk hits of 110 KiB, beside fio's direct random reads of the same file and bare loopback.
+
+The three take turns with the same number of requests in flight, and no process is pinned. The bare
+loop sends the same objects from the page cache, so it shows what loopback and the client can carry.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from comparison import servers
+from comparison.load import Load, checked, gets, record
+from comparison.objects import BUCKET, SIZES, Objects, write_objects
+
+from harness import MIB, Keys, Proxy
+from harness.disk import restart_cleanly, warm
+
+SIZE = "110KiB"
+KEYS = Keys("bench-access", "bench-secret-key")
+TARGET = 0.8
+
+
+def install_fio() -> None:
+    if shutil.which("fio"):
+        return
+    command = ["apt-get", "install", "-qq", "-y", "--no-install-recommends", "fio"]
+    as_root = ["sudo"] if os.geteuid() else []
+    if subprocess.run([*as_root, *command], stdout=sys.stderr, check=False).returncode:
+        sys.exit("cannot install fio: run apt-get update, or install it yourself")
+
+
+def fio(segment: Path, size: int, arguments: argparse.Namespace) -> float:
+    """Bytes a second. A read is one object's extent, 112 KiB, and all of it counts."""
+    command = ["fio", "--name=reads", "--readonly", f"--filename={segment}", f"--size={size}"]
+    command += ["--rw=randread", "--direct=1", "--bs=112k", "--ioengine=libaio", "--time_based"]
+    command += [f"--iodepth={arguments.connections}", f"--runtime={arguments.seconds}"]
+    report = json.loads(subprocess.check_output([*command, "--output-format=json"]))
+    return float(report["jobs"][0]["read"]["bw_bytes"])
+
+
+def over_http(
+    server: servers.Server, objects: Objects, arguments: argparse.Namespace
+) -> Callable[[], float]:
+    exchanges = checked(server.client, gets(objects, SIZE))
+    requests = record(server.client, exchanges, objects.root.parent / f"requests-{server.pid}")
+    load = Load(server, requests, arguments.connections, arguments.seconds)
+    return lambda: load.flat_out().rate * SIZES[SIZE][0]
+
+
+def measure(folder: Path, arguments: argparse.Namespace) -> dict[str, list[float]]:
+    objects, drive = write_objects(folder / "origin", [SIZE], fewer=False), folder / "disk"
+    # The requests go round in a cycle that is larger than memory, so LRU never has the next one.
+    with (
+        Proxy(
+            objects.root, keys=KEYS, memory="32MiB", policy="lru", disk_dir=drive, disk="1GiB"
+        ) as proxy,
+        servers.bare(folder, objects) as bare,
+    ):
+        warm(proxy, BUCKET)
+        restart_cleanly(proxy)
+        os.sync()
+        if not proxy.status()["drives"][0]["direct_io"]:
+            sys.exit(f"{folder} refuses O_DIRECT: name another with --folder")
+        used = int(proxy.metric("awning_cache_bytes", tier="disk"))
+        readers: dict[str, Callable[[], float]] = {
+            "fio": partial(fio, drive / "segment-0", used, arguments),
+            "Bare loopback": over_http(bare, objects, arguments),
+            "Disk hits": over_http(servers.Server(proxy.process.pid, proxy.s3), objects, arguments),
+        }
+        rates: dict[str, list[float]] = {name: [] for name in readers}
+        for number in range(arguments.rounds):
+            for name in list(readers)[:: -1 if number % 2 else 1]:
+                rates[name].append(readers[name]())
+        reads = partial(proxy.metrics().total, "awning_reads_total")
+        if proxy.fetches() or reads(source="disk") < 0.99 * reads():
+            sys.exit(f"only {reads(source='disk'):,.0f} of {reads():,.0f} reads came from disk")
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, help="on the drive to measure")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=2, help="the length of a round")
+    parser.add_argument("--connections", type=int, default=32)
+    arguments = parser.parse_args()
+    install_fio()
+    with tempfile.TemporaryDirectory(prefix="awning-disk-", dir=arguments.folder) as folder:
+        rates = measure(Path(folder), arguments)
+    print("| Reader | MiB/s (range) |\n| --- | ---: |")
+    for name, seen in rates.items():
+        low, middle, high = (pick(seen) / MIB for pick in (min, median, max))
+        print(f"| {name} | {middle:,.0f} ({low:,.0f} to {high:,.0f}) |")
+    limit = min(median(rates["fio"]), median(rates["Bare loopback"]))
+    share = median(rates["Disk hits"]) / limit
+    print(f"Disk hits reach {share:.2f} of the lower of the other two; the target is {TARGET}.")
+
+
+if __name__ == "__main__":
+    main()
