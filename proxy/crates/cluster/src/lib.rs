@@ -28,6 +28,7 @@ pub use logs::{Commit, Log, Stamp};
 use metrics::{counter, describe_counter};
 use parking_lot::Mutex;
 pub use placement::Placement;
+pub use serve::Outlet;
 pub use view::{Member, View};
 
 /// Nodes of different versions cannot read each other's calls or logs.

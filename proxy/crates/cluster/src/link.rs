@@ -10,7 +10,7 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -28,6 +28,8 @@ use crate::wire::{PING, Wire};
 const CONNECTIONS: usize = 2048;
 /// The patience is this many ticks. Counting ticks keeps a stall of this node from being blamed on the peer.
 const TICKS: u32 = 4;
+/// After this many bytes the callers get to send them on, while they are still in the CPU's cache.
+const WARM: u64 = 256 << 10;
 
 pub(crate) struct Dialer {
     pub(crate) tls: Arc<rustls::ClientConfig>,
@@ -152,7 +154,7 @@ impl Dialer {
 }
 
 async fn converse(
-    mut wire: Wire<Box<dyn Stream>, Bytes>,
+    mut wire: Wire<Box<dyn Stream>>,
     calls: &mut mpsc::UnboundedReceiver<Call>,
     waiting: &mut HashMap<u32, oneshot::Sender<Bytes>>,
     patience: Duration,
@@ -162,8 +164,13 @@ async fn converse(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut last_id, mut seen, mut silent_ticks) = (PING, 0, 0);
     std::future::poll_fn(|context| {
+        let before = wire.received;
         while let Poll::Ready((id, payload)) = wire.poll_frame(context)? {
             let _ = waiting.remove(&id).map(|reply| reply.send(payload));
+            if wire.received - before > WARM {
+                context.waker().wake_by_ref();
+                break;
+            }
         }
         while ticks.poll_tick(context).is_ready() {
             // A long call that is still going out cannot be answered yet, so its progress counts too.
@@ -174,7 +181,7 @@ async fn converse(
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
             if is_silent && wire.has_room() {
-                wire.push(PING, &[], None);
+                wire.push(PING, &[], 0);
             }
         }
         loop {
@@ -185,13 +192,10 @@ async fn converse(
                 let Some((payload, reply)) = call else { return Poll::Ready(Ok(())) };
                 last_id = last_id.checked_add(1).unwrap_or(1);
                 waiting.insert(last_id, reply);
-                wire.push(last_id, &[], Some(payload.into()));
+                wire.push(last_id, &payload, 0);
             }
             requests.increment(u64::from(last_id != first_id));
-            let was_full = !wire.has_room();
-            if wire.poll_flush(context)?.is_pending() && !wire.has_room() || !was_full {
-                return Poll::Pending;
-            }
+            ready!(wire.poll_send(context))?;
         }
     })
     .await

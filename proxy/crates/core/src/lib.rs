@@ -6,6 +6,7 @@ mod meta;
 mod name;
 mod op;
 pub mod policy;
+mod pool;
 mod range;
 mod web;
 
@@ -16,5 +17,6 @@ pub use name::{
     ObjectName, check_bucket_name, check_confined, encode_path, encode_query, is_bucket_name, key_hash,
 };
 pub use op::{Effect, Op};
+pub use pool::Pooled;
 pub use range::RangeSpec;
 pub use web::{is_local_host, refuse_web_pages, without_port};

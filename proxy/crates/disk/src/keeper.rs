@@ -187,7 +187,10 @@ impl Keeper {
             let mut buffer = Buffer::new(end - first);
             for (record, fill) in run {
                 let at = (record.extent.pages.start - first) as usize * PAGE;
-                buffer.pages()[at..at + fill.data.len()].copy_from_slice(&fill.data);
+                let extent = &mut buffer.pages()[at..][..fill.data.len().next_multiple_of(PAGE)];
+                let (data, padding) = extent.split_at_mut(fill.data.len());
+                data.copy_from_slice(&fill.data);
+                padding.fill(0);
             }
             bytes += buffer.pages().len() as u64;
             let written = if first == end { Ok(()) } else { self.segments.write(first, buffer.pages()) };

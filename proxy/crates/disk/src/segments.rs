@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use awning_core::Pooled;
 use bytes::Bytes;
 use rustix::fs::OFlags;
 
@@ -19,22 +21,21 @@ pub(crate) struct Segments {
     pub(crate) is_direct: bool,
 }
 
-/// Zeroed pages at an address that `O_DIRECT` accepts.
+/// Pages at an address that `O_DIRECT` accepts.
 pub(crate) struct Buffer {
-    bytes: Vec<u8>,
-    start: usize,
+    bytes: Pooled,
+    pages: Range<usize>,
 }
 
 impl Buffer {
     pub(crate) fn new(pages: u32) -> Self {
-        let mut bytes = vec![0; (pages as usize + 1) * PAGE];
+        let bytes = Pooled::new((pages as usize + 1) * PAGE);
         let start = bytes.as_ptr().align_offset(PAGE);
-        bytes.truncate(start + pages as usize * PAGE);
-        Self { bytes, start }
+        Self { bytes, pages: start..start + pages as usize * PAGE }
     }
 
     pub(crate) fn pages(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
+        &mut self.bytes[self.pages.clone()]
     }
 }
 
@@ -106,7 +107,7 @@ impl Segments {
     pub(crate) fn read(&self, page: u32, len: usize) -> io::Result<Bytes> {
         let mut buffer = Buffer::new(pages(len));
         self.file(page)?.read_exact_at(buffer.pages(), offset(page))?;
-        Ok(Bytes::from(buffer.bytes).slice(buffer.start..buffer.start + len))
+        Ok(buffer.bytes.freeze(buffer.pages.start..buffer.pages.start + len))
     }
 
     pub(crate) fn write(&self, page: u32, pages: &[u8]) -> io::Result<()> {

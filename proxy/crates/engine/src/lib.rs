@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use awning_cluster::Cluster;
+pub use awning_cluster::{Outlet as PeerOutlet, PREFACE as PEER_PREFACE};
 use awning_core::{Error, Result};
 use awning_numa::Node;
 use awning_origin::Origin;
@@ -32,7 +33,7 @@ use clock::{Clock, Time, nanos};
 pub use data::{Body, Chunk, Data};
 pub use disk::DiskConfig;
 pub use meters::{Source, set_worker_node};
-pub use peers::PEER_PREFACE;
+
 pub use read::{Answer, Object, Read};
 pub use store::Store;
 pub use warm::WarmProgress;

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use awning_cluster::Cluster;
+use awning_cluster::{Cluster, Outlet};
 use awning_core::{Error, ObjectName, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -27,7 +27,7 @@ impl Engine {
 
     pub fn serve_peer(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        stream: impl Outlet<Chunk> + Send + 'static,
     ) -> BoxFuture<'static, io::Result<()>> {
         Box::pin(Cluster::serve(stream, move |call| self.clone().answer_peer(call)))
     }
@@ -77,7 +77,11 @@ impl Engine {
     }
 
     fn found(&self, outcome: Outcome) -> Reply {
-        let data = outcome.as_ref().ok().and_then(Option::as_ref).map(|it| it.data.chunk(0..it.data.len()));
+        let data = outcome
+            .as_ref()
+            .ok()
+            .and_then(Option::as_ref)
+            .map(|it| it.data.chunk(0..it.data.len()).read_from(it.source));
         let found = |Filled { data, source, .. }| Found {
             meta: data.packed_meta().to_vec(),
             source,

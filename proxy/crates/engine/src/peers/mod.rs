@@ -8,7 +8,6 @@ mod messages;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use awning_cluster::PREFACE as PEER_PREFACE;
 use awning_cluster::{Answer, Lane, Peer};
 use awning_core::{Error, ObjectName, Result};
 use bytes::Bytes;

@@ -34,7 +34,7 @@ use crate::{Body, Config, Data, Engine, Source, Time, nanos};
 
 /// Objects up to this size are cached whole, and larger ones in blocks of it.
 pub(crate) const BLOCK: u64 = 1 << 20;
-const LEAST_TRANSIT: u64 = 64 << 20;
+const LEAST_TRANSIT: u64 = 48 << 20;
 const LEAST_HEADS: u64 = 4 << 20;
 /// How long a fill waits for transit memory before its readers go to the origin themselves.
 const TRANSIT_WAIT: Duration = Duration::from_millis(250);

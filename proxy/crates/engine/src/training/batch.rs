@@ -179,14 +179,10 @@ impl Batch {
             Begun::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
             Begun::Hit(data) => Ok((Source::Hit, data.len() as u64, Body::Ready(Some(data.into_chunk())))),
             Begun::Object(name, ticket) => {
-                match Box::pin(self.engine.finish_read(
-                    &name,
-                    Op::GetObject,
-                    &HeaderMap::new(),
-                    self.want,
-                    ticket,
-                ))
-                .await?
+                match self
+                    .engine
+                    .finish_read(&name, Op::GetObject, &HeaderMap::new(), self.want, ticket)
+                    .await?
                 {
                     Read::Object(object) => Ok((object.source, object.data.meta().size, object.body)),
                     Read::Origin(response) => match response.content_length() {

@@ -19,7 +19,7 @@ use super::tree::{Stamp, check_key, failed};
 use super::{Directory, metadata};
 use crate::{Request, Response};
 
-const PIECE: u64 = 256 << 10;
+const PIECE: u64 = 128 << 10;
 
 impl Directory {
     /// Answers on the calling thread if the kernel has the name and the bytes in memory. For a small

@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 pub(crate) use receive::receive;
 pub use send::STALLED_WRITE;
+pub(crate) use send::with_length;
 
 use crate::log::Outcome;
 use crate::meters::Route;
@@ -113,6 +114,9 @@ impl Service {
             }
         };
         head::add(head, request_id::HEADER.as_str(), id.as_bytes());
+        if op == Op::HeadObject || length.is_some() {
+            head.extend_from_slice(b"\r\n");
+        }
         match length {
             _ if op == Op::HeadObject => {
                 send::with_length(transport, head, awning_engine::Body::EMPTY, 0).await

@@ -23,14 +23,13 @@ const SLICES: usize = 32;
 /// A client that takes no bytes for this long is cut off, which frees the blocks that it holds.
 pub const STALLED_WRITE: Duration = Duration::from_secs(60);
 
-/// `unsent` is the head, without its empty line.
-pub(super) async fn with_length(
+/// `unsent` is the whole head.
+pub(crate) async fn with_length(
     transport: &mut impl Transport,
     unsent: &mut Vec<u8>,
     mut body: Body,
     mut left: u64,
 ) -> io::Result<()> {
-    unsent.extend_from_slice(b"\r\n");
     while left > 0 {
         let chunk = next(&mut body).await?.filter(|chunk| chunk.remaining() as u64 <= left);
         let mut chunk = chunk.ok_or(io::ErrorKind::InvalidData)?;
