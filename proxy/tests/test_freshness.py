@@ -119,13 +119,14 @@ def test_revalidation_at_an_s3_origin_fetches_only_what_changed(
     store.erase("x+y z/160")
     time.sleep(1.1)
 
-    fetched = origin_bytes(store)
+    fetched, began = origin_bytes(store), time.monotonic()
     responses = read_all(store, objects)
     assert responses.pop("x+y z/160").status == 404
     assert [key for key, response in responses.items() if response.body != objects[key]] == []
     assert origin_bytes(store) - fetched == 100
     assert faulty.seen("GET", "")
-    assert may_list or len(faulty.seen("GET", "")) <= 4
+    # A listing that was refused is tried again once in each TTL.
+    assert may_list or len(faulty.seen("GET", "")) <= 3 + time.monotonic() - began
 
 
 def test_entries_within_their_ttl_are_served_while_the_origin_is_down(faulty_store, faulty):
