@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -55,7 +56,8 @@ class Cluster:
         return node
 
     def grow(self, count: int = 1, **options: Any) -> list[Proxy]:
-        added = [self.start(**options) for _ in range(count)]
+        with ThreadPoolExecutor(count) as pool:
+            added = list(pool.map(lambda _: self.start(**options), range(count)))
         self.settle()
         return added
 
