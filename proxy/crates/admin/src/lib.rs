@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+const SILENCE: std::time::Duration = std::time::Duration::from_secs(60);
 const MAX_JSON: (u64, &str) = (1 << 20, "the limit for JSON");
 
 pub struct Admin {
@@ -114,7 +115,8 @@ async fn read_body(body: Body, (limit, name): (u64, &str)) -> Result<Bytes, Erro
     let mut least = axum::body::HttpBody::size_hint(&body).lower();
     let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
     while least <= limit {
-        let next = chunks.try_next().await.map_err(|_| Error::invalid("the body was cut short"))?;
+        let next = tokio::time::timeout(SILENCE, chunks.try_next()).await.ok().and_then(Result::ok);
+        let next = next.ok_or_else(|| Error::invalid("the body was cut short, or stopped coming"))?;
         let Some(chunk) = next else { return Ok(whole.into()) };
         whole.extend_from_slice(&chunk);
         least = whole.len() as u64;

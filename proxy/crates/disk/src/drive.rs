@@ -16,6 +16,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use futures::channel::oneshot;
 
 use crate::meters::{Trouble, count_dropped};
+use crate::reads::Reads;
 use crate::segments::{Segments, offset};
 use crate::{Folder, Keeper, OpenError, Record, Set};
 
@@ -58,7 +59,6 @@ impl Drop for Fill {
 }
 
 type Order = Box<dyn FnOnce(&mut Keeper) + Send>;
-type Read = (Shared<Record>, Box<dyn FnOnce(Option<Bytes>) + Send>);
 
 pub struct Drive {
     pub path: PathBuf,
@@ -68,7 +68,7 @@ pub struct Drive {
     segments: Arc<Segments>,
     queued: Arc<AtomicU64>,
     orders: Sender<Order>,
-    reads: Sender<Read>,
+    reads: Arc<Reads>,
 }
 
 impl Drive {
@@ -81,7 +81,7 @@ impl Drive {
         let (path, no_thread) =
             (folder.path.clone(), folder.error(std::io::Error::other("cannot start its threads")));
         let keeper = Keeper::open(folder, config)?;
-        let ((orders, queue), (reads, wanted)) = (unbounded(), unbounded());
+        let ((orders, queue), reads) = (unbounded(), Arc::<Reads>::default());
         let (index, segments) = (keeper.books.index().clone(), keeper.segments.clone());
         let spawn = |name: &str, work: Box<dyn FnOnce() + Send>| {
             let node = config.node.clone();
@@ -93,7 +93,7 @@ impl Drive {
         };
         let start_reader = |_| {
             let (wanted, segments, index, orders) =
-                (wanted.clone(), segments.clone(), index.clone(), orders.clone());
+                (reads.clone(), segments.clone(), index.clone(), orders.clone());
             spawn("disk-reader", Box::new(move || read(&wanted, &segments, &index, &orders)))
         };
         let rate = config.write_rate;
@@ -118,7 +118,7 @@ impl Drive {
     /// Calls `then` on a reader's thread. It gets `None` if the data is damaged, and the entry is then gone.
     pub fn read(&self, record: Shared<Record>, then: impl FnOnce(Option<Bytes>) + Send + 'static) {
         self.index.record_hit(&record);
-        let _ = self.reads.send((record, Box::new(then)));
+        self.reads.add((record, Box::new(then)));
     }
 
     /// Whether a caller that can wait should do so before its next `write`.
@@ -147,8 +147,9 @@ impl Drive {
     }
 }
 
-fn read(wanted: &Receiver<Read>, segments: &Segments, index: &Index<Record>, orders: &Sender<Order>) {
-    for (record, then) in wanted {
+fn read(wanted: &Reads, segments: &Segments, index: &Index<Record>, orders: &Sender<Order>) {
+    loop {
+        let (record, then) = wanted.next();
         let page = record.extent.pages.start;
         let (trouble, cause) = match segments.read(page, record.data_len()) {
             Ok(data) if xxhash_rust::xxh3::xxh3_64(&data) == record.checksum() => {

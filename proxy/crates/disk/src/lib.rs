@@ -9,6 +9,7 @@ mod journal;
 mod keeper;
 mod logs;
 mod meters;
+mod reads;
 mod record;
 mod segments;
 mod space;

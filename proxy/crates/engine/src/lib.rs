@@ -41,6 +41,9 @@ pub use warm::WarmProgress;
 /// How often reports are stored, and idle jobs and leases looked for.
 const UPKEEP: Duration = Duration::from_secs(1);
 
+/// In rounds of upkeep.
+const TRIM_EVERY: u64 = 20;
+
 pub struct Config {
     pub memory: u64,
     /// The node of each partition.
@@ -105,10 +108,13 @@ impl Engine {
     }
 
     async fn keep_up(self: Arc<Self>) {
-        loop {
+        for round in 1u64.. {
             tokio::time::sleep(UPKEEP).await;
             self.disk.end_lapsed_leases();
             self.expire_jobs();
+            if round.is_multiple_of(TRIM_EVERY) {
+                tokio::task::spawn_blocking(awning_numa::trim_heap);
+            }
             self.save_jobs().await;
         }
     }

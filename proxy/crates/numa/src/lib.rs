@@ -2,6 +2,7 @@
 
 mod bind;
 mod clock;
+mod heap;
 mod limits;
 mod nodes;
 mod pipe;
@@ -10,6 +11,7 @@ mod topology;
 
 pub use bind::bind_memory;
 pub use clock::coarse_seconds;
+pub use heap::trim_heap;
 pub use limits::{host_name, memory_limit, raise_file_limit};
 pub use nodes::{Node, node_of_file, usable_nodes};
 pub use pipe::{Pipe, whole_pages};

@@ -22,6 +22,8 @@ use crate::{Data, Engine, Source, Time};
 const SHARDS: usize = 32;
 /// How long prefetched bytes wait for their reader.
 const PARKING: Duration = Duration::from_secs(120);
+const CROWD: u64 = 4;
+const PROMOTED_ONE_IN: u8 = 16;
 
 #[derive(Clone)]
 pub(crate) struct Filled {
@@ -220,7 +222,9 @@ impl Engine {
             pilot
                 .unless_cancelled(|| self.disk.write(&pilot.key, sample, &loose.meta, &loose.bytes, checked));
         }
-        if length > self.memory.capacity * nodes {
+        if length > self.memory.capacity * nodes
+            || (source == Source::Disk && self.skips_promotion(&pilot, &loose))
+        {
             return pilot.finish(Ok(Some(Filled::new(loose.into(), source))));
         }
         self.memory.home(pilot.hash).order(move |keeper| {
@@ -230,6 +234,14 @@ impl Engine {
             let data = entry.map_or_else(|| loose.into(), |entry| Data(Held::Cached(entry)));
             pilot.finish(Ok(Some(Filled::new(data, source))));
         });
+    }
+
+    /// Copying a disk hit into a full partition costs more than reading it. So while other reads are under
+    /// way only some are offered, and an entry that is read often soon gets its turn.
+    fn skips_promotion(&self, pilot: &Pilot, loose: &Loose) -> bool {
+        let (partition, len) = (&self.memory.home(pilot.hash).partition, loose.bytes.len() as u64);
+        let is_crowded = self.reads.in_transit() > CROWD * len.next_multiple_of(1024);
+        is_crowded && partition.used() + 2 * len > partition.capacity() && fastrand::u8(..PROMOTED_ONE_IN) > 0
     }
 
     /// Reads a record's data. If that is damaged, the record is gone and the permit comes back.

@@ -130,6 +130,10 @@ impl State {
         has_room.then(|| self.transit.clone().try_acquire_many_owned(bytes.div_ceil(1024) as u32).ok())?
     }
 
+    fn in_transit(&self) -> u64 {
+        ((self.transit_size - self.transit.available_permits()) as u64) << 10
+    }
+
     /// The bytes that one job may fetch ahead just now.
     pub(crate) fn prefetch_room(&self) -> u64 {
         if self.transit.available_permits() > self.transit_size / 2 {
