@@ -111,14 +111,15 @@ def count_metrics(proxy: Proxy, record: Record) -> None:
         record.count(f"evictions: {tier}", int(metrics.total("awning_evictions_total", tier=tier)))
     for name in ("awning_disk_errors_total", "awning_policy_faults_total"):
         if found := metrics.total(name):
-            record.fault("error metrics above zero", f"{name} is {found:.0f}")
+            errors = [line for line in proxy.log.splitlines() if " INFO " not in line]
+            record.fault("error metrics above zero", "\n".join([f"{name} {found}", *errors[-20:]]))
     record.count("the proxy's CPU seconds", round(cpu_seconds(proxy.process.pid)))
 
 
 def report(record: Record) -> None:
     for what in sorted({*record.counts, *REPORTED}):
         print(f"{what}: {record.counts[what]:,}")
-    print(*record.faults[:20], sep="\n")
+    print(*record.faults[-20:], sep="\n")
 
 
 def main() -> int:

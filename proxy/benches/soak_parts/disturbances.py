@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from contextlib import suppress
 from functools import partial
 
 from harness import REPOSITORY, Client, Cut, Delay, Drop, FaultyOrigin, Proxy, Refuse, Stall
@@ -47,7 +48,8 @@ def probe_origin(origin: FaultyOrigin, bucket: str, record: Record) -> None:
     client = Client(origin.url, origin.keys, timeout=600)
     while not record.over.wait(1):
         record.probing_since = record.now()
-        client.head(bucket, PROBE)
+        with suppress(OSError):  # The relay gave up on the origin, after a long wait.
+            client.head(bucket, PROBE)
         if (waited := record.now() - record.probing_since) > SLOW:
             record.slow_until = record.now()
             record.count("seconds in which the origin was slow", round(waited))
