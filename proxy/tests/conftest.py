@@ -29,6 +29,13 @@ def minio_proxy(minio):
         yield proxy
 
 
+@pytest.fixture(scope="module")
+def proxy(origin):
+    """A proxy with no keys, which a module's tests share."""
+    with Proxy(origin) as proxy:
+        yield proxy
+
+
 @pytest.fixture
 def directory_store(directory_proxy, shared_root):
     return Store.new(directory_proxy, shared_root)

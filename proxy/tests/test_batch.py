@@ -7,20 +7,9 @@ import struct
 import pytest
 from samples import Frame, Job, body_of, frames, lay_out, numbered, reads, unique, write
 
-from harness import MIB, Hold, Proxy, Refuse, wait_until
+from harness import MIB, Hold, Refuse, wait_until
 
 INVALID = (400, "InvalidRequest")
-
-
-@pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
-def proxy(origin):
-    with Proxy(origin) as proxy:
-        yield proxy
 
 
 def test_frames_come_in_request_order_with_repeats(proxy, origin):

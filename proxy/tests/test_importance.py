@@ -15,11 +15,6 @@ INVALID = (400, "InvalidRequest")
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def bucket(origin):
     return lay_out(origin, numbered(N), SIZE)
 

@@ -16,17 +16,6 @@ OTHER_ROUTES = {
 }
 
 
-@pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
-def proxy(origin):
-    with Proxy(origin) as proxy:
-        yield proxy
-
-
 @pytest.fixture
 def bucket(origin):
     return lay_out(origin, numbered(20) + numbered(5, "val/"))

@@ -11,11 +11,6 @@ TENTH = "2200KiB"  # Of the samples, with what the cache adds to each.
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def bucket(origin):
     return lay_out(origin, numbered(N), SIZE)
 

@@ -8,20 +8,9 @@ import tarfile
 import pytest
 from samples import Job, body_of, frames, reads, shard, unique, write
 
-from harness import MIB, Proxy
+from harness import MIB
 
 INVALID = (400, "InvalidRequest")
-
-
-@pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
-def proxy(origin):
-    with Proxy(origin) as proxy:
-        yield proxy
 
 
 def members(count, size=700, stem="s"):

@@ -56,6 +56,12 @@ def root(tmp_path: Path) -> Path:
     return path
 
 
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A directory origin that a module's tests share."""
+    return tmp_path_factory.mktemp("origin")
+
+
 @pytest.fixture
 def serve() -> Iterator[Callable[..., Proxy]]:
     """Starts proxies that end with the test. It takes the arguments of `Proxy`."""
