@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=2, help="the length of a round")
+    parser.add_argument("--seconds", type=int, default=1, help="the length of a round")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.seconds) < 1:
         parser.error("--rounds and --seconds must be at least 1")
