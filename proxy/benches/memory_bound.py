@@ -40,6 +40,8 @@ class Step:
     @staticmethod
     def after(name: str, proxy: Proxy) -> "Step":
         total = proxy.metrics().total
+        if total("awning_policy_faults_total"):
+            sys.exit(f"the policy faulted:\n{proxy.log}")
         used = total("awning_cache_bytes") / total("awning_cache_capacity_bytes")
         return Step(name, proxy.resident_peak(), used, int(total("awning_cache_objects")))
 
