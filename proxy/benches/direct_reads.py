@@ -32,17 +32,18 @@ class Reader:
     source: str
     """What the proxy must count every read as."""
     read: Callable[[Sequence[int]], object]
+    batch_size: int
 
-    def round(self, batches: Sequence[Sequence[int]]) -> tuple[float, float, float]:
+    def round(self, order: Sequence[int]) -> tuple[float, float, float]:
         """Seconds a sample: the client's CPU, the proxy's CPU, and the wall clock."""
 
         def clocks() -> tuple[float, float, float]:
             return time.process_time(), cpu_seconds(self.proxy.process.pid), time.monotonic()
 
-        count = sum(map(len, batches))
+        count = len(order)
         counted, before = self.proxy.metric("awning_reads_total", source=self.source), clocks()
-        for batch in batches:
-            self.read(batch)
+        for at in range(0, count, self.batch_size):
+            self.read(order[at : at + self.batch_size])
         client, proxy, wall = ((b - a) / count for a, b in zip(before, clocks(), strict=True))
         if self.proxy.metric("awning_reads_total", source=self.source) != counted + count:
             sys.exit(f"not every read was counted as {self.source}")
@@ -55,19 +56,20 @@ def job_at(proxy: Proxy) -> awning.Job:
 
 
 def readers(disk: Proxy, memory: Proxy, batch_size: int) -> dict[str, Reader]:
-    job, buffer = job_at(disk), awning.host_buffer(batch_size * MIB)
+    job, buffer = job_at(disk), awning.host_buffer(4 * batch_size * MIB)
 
-    def directly(reader: awning.DirectReader) -> Reader:
+    def directly(reader: awning.DirectReader, size: int = batch_size) -> Reader:
         def read(ids: Sequence[int]) -> None:
             if (paths := set(reader.read_into(ids, buffer).paths)) != {"o_direct"}:
                 sys.exit(f"the samples came by {paths}")
 
-        return Reader(disk, "disk", read)
+        return Reader(disk, "disk", read, size)
 
     return {
-        BASELINE: Reader(disk, "disk", job.read),
-        "`Job.read` from memory": Reader(memory, "hit", job_at(memory).read),
+        BASELINE: Reader(disk, "disk", job.read, batch_size),
+        "`Job.read` from memory": Reader(memory, "hit", job_at(memory).read, batch_size),
         "Direct": directly(awning.DirectReader(job)),
+        f"Direct, {4 * batch_size} to a call": directly(awning.DirectReader(job), 4 * batch_size),
         'Direct, `verify="lease-only"`': directly(awning.DirectReader(job, verify="lease-only")),
     }
 
@@ -77,15 +79,13 @@ def measure(folder: Path, args: argparse.Namespace) -> dict[str, list[tuple[floa
     for number in range(args.samples):
         (folder / f"origin/data/{number:06}").write_bytes(random.randbytes(MIB))
     order = random.Random(0).sample(range(args.samples), args.samples)
-    batches = [order[at : at + args.batch_size] for at in range(0, len(order), args.batch_size)]
     roomy = f"{2 * args.samples}MiB"
-    # The order is a cycle that is larger than memory, so LRU never has the next sample.
+    # No sample fits the first one's memory, so all of its reads come from disk.
     with (
         Proxy(
             folder / "origin",
             keys=KEYS,
-            memory=f"{args.samples // 4}MiB",
-            policy="lru",
+            memory="1MiB",
             disk_dir=folder / "disk",
             disk=roomy,
             direct_reads=True,
@@ -100,7 +100,7 @@ def measure(folder: Path, args: argparse.Namespace) -> dict[str, list[tuple[floa
         rounds: dict[str, list[tuple[float, ...]]] = {name: [] for name in contenders}
         for _ in range(1 + args.rounds):
             for name, reader in contenders.items():
-                rounds[name].append(reader.round(batches * 4))
+                rounds[name].append(reader.round(order * 2))
     return {name: seen[1:] for name, seen in rounds.items()}  # The first touches the buffers.
 
 

@@ -57,10 +57,10 @@ def over_http(
 
 def measure(folder: Path, arguments: argparse.Namespace) -> dict[str, list[float]]:
     objects, drive = write_objects(folder / "origin", [SIZE], fewer=False), folder / "disk"
-    # The requests go round in a cycle that is larger than memory, so LRU never has the next one.
+    # The requests go round in a cycle far larger than memory, so LRU never has the next one.
     with (
         Proxy(
-            objects.root, keys=KEYS, memory="32MiB", policy="lru", disk_dir=drive, disk="1GiB"
+            objects.root, keys=KEYS, memory="8MiB", policy="lru", disk_dir=drive, disk="1GiB"
         ) as proxy,
         servers.bare(folder, objects) as bare,
     ):

@@ -20,7 +20,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from harness.disk import locate, read_extent, release
-from harness.process import awning_command, clean_env
+from harness.process import awning_command, clean_env, wait_until
 from harness.proxy import Proxy, command_line
 from harness.store import Store, noise
 
@@ -132,13 +132,20 @@ class Crashes:
                 with suppress(http.client.HTTPException, ConnectionError):
                     act(rng)
 
-        actors = self.actors()
+        def is_under_way() -> bool:
+            has_failed = self.proxy.process.poll() is not None or any(it.done() for it in futures)
+            return has_failed or self.counts["writes"] >= writes + WRITERS
+
+        actors, writes = self.actors(), self.counts["writes"]
         with ThreadPoolExecutor(len(actors)) as pool:
             futures = [pool.submit(repeat, act, random.Random(self.rng.random())) for act in actors]
-            time.sleep(self.rng.uniform(0.02, 0.3))
-            ended_early = self.proxy.process.poll() is not None
-            self.proxy.kill()
-            killed.set()
+            try:
+                wait_until(is_under_way, "the first writes")
+                time.sleep(self.rng.uniform(0, 0.2))
+                ended_early = self.proxy.process.poll() is not None
+            finally:
+                self.proxy.kill()
+                killed.set()
         assert not ended_early, self.proxy.log
         for future in futures:
             future.result()
