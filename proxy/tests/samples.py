@@ -99,7 +99,7 @@ class Job:
         return self.post("/plan", epoch=epoch, **fields).ok().json()
 
     def ids(self, epoch: int, **fields: Any) -> list[int]:
-        return self.plan(epoch, **fields)["ids"]
+        return list(self.plan(epoch, **fields)["ids"])
 
     def report(self, ids: Sequence[int], losses: Sequence[float | None]) -> Any:
         return self.post("/importance", ids=ids, losses=losses).ok().json()
