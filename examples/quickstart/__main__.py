@@ -10,7 +10,7 @@ from .server import Server, ServerError, serve
 from .training import Trainer
 
 # What a cached object's key, headers and index entry take from the budget, roughly.
-OVERHEAD_BYTES = 280
+OVERHEAD_BYTES = 210
 ROW = "{:>5}  {:<6}  {:>6}  {:>14}  {:>8}"
 
 
