@@ -25,8 +25,8 @@ def table_rows(text):
 def test_hits_rewrites_its_table_and_chart(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text("before\n<!-- hits -->\nstale\n<!-- /hits -->\nafter\n")
-    peers = ["--peers", "nginx-cache", "bare"]
-    run = benchmark("hits", "--sizes", "4KiB", "--rounds", 1, *peers, "--docs", tmp_path)
+    small = ["--sizes", "4KiB", "--fewer", "--rounds", 1, "--peers", "nginx-cache", "bare"]
+    run = benchmark("hits", *small, "--docs", tmp_path)
     assert page.read_text() == f"before\n<!-- hits -->\n\n{run.stdout}<!-- /hits -->\nafter\n"
     rows = {row[0]: row[1:] for row in table_rows(run.stdout)}
     nginx = ["nginx, static", "nginx, caching proxy"]
@@ -34,6 +34,26 @@ def test_hits_rewrites_its_table_and_chart(tmp_path):
     assert all(int(row[0].replace(",", "")) > 0 for row in rows.values())
     assert rows["nginx, static"][2] == "1.00"
     assert "Bare socket loop" in (tmp_path / "img/hits.svg").read_text()
+
+
+def test_cold_reads_compares_both_ways():
+    run = benchmark("cold_reads", "--objects", 40, "--mebibytes", 3, "--rounds", 1)
+    rows = table_rows(run.stdout)
+    assert [row[0].split(" of ")[0] for row in rows] == ["One object", "One object", "40 objects"]
+    assert all(float(row[3]) > 0 for row in rows)
+
+
+def test_many_objects_compares_with_the_first_count():
+    run = benchmark("many_objects", "--counts", 2500, 5000, "--rounds", 1)
+    first, second = table_rows(run.stdout)
+    assert (first[0], first[2], second[0]) == ("2,500", "1.00", "5,000")
+
+
+def test_small_objects_return_to_a_cache_that_large_ones_took_over():
+    run = benchmark("memory_bound", "--mebibytes", 8, "--readers", 4, "--policies", "lru")
+    _, small, large, again = (int(row[4].replace(",", "")) for row in table_rows(run.stdout))
+    assert large < small / 10
+    assert again > 0.85 * small
 
 
 def test_accuracy_trains_both_models_and_resumes(tmp_path):
