@@ -66,7 +66,7 @@ def test_on_a_large_cache_a_sample_of_the_keys_gives_the_same_ratio(serve, root)
         (root / bucket / linked[0]).write_bytes(b"x")
         for key in linked[1:]:
             (root / bucket / key).hardlink_to(root / bucket / linked[0])
-    proxy = serve(root, memory="12MiB", policy="lru", partitions=2)
+    proxy = serve(root, memory="8MiB", policy="lru", partitions=2)
 
     def read(trace):
         for batch in chunks(trace, 500):
