@@ -15,6 +15,7 @@ pub(crate) struct App {
     /// The others, the one needed last on top.
     planned: Heap<Reverse<u64>>,
     idle: Idle,
+    capacity: u64,
     /// An unscored entry counts as the median, so a reader that reports nothing holds what it has.
     median: f32,
 }
@@ -27,17 +28,18 @@ impl App {
 }
 
 impl Eviction for App {
-    fn new(_: &Setup, _capacity: u64) -> Self {
+    fn new(_: &Setup, capacity: u64) -> Self {
         Self {
             scored: Heap::default(),
             planned: Heap::default(),
             idle: Idle::default(),
+            capacity,
             median: crate::score(0.5),
         }
     }
 
     fn admit(&mut self, entry: &Entry, need: u64) -> bool {
-        self.idle.miss();
+        self.idle.miss(f64::from(entry.size) / self.capacity.max(1) as f64);
         if need == 0 || self.abandoned().is_some() {
             return true;
         }
@@ -157,6 +159,16 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn many_small_objects_give_way_to_a_few_large_ones() {
+        let mut cache = Cache::new(20_000);
+        epochs(&mut cache, 20_000, 0..25_000, 3);
+        (0..2).for_each(|_| (0..25_000).for_each(|key| _ = cache.read(key)));
+        let passes =
+            [(); 6].map(|()| (1 << 20..(1 << 20) + 250).filter(|&key| cache.read_sized(key, 100)).count());
+        assert!(passes[5] >= 170, "{passes:?}");
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub(crate) struct Idle {
     last_old_hit: u64,
     /// Misses since the last hit on the old half, or since it was last given up.
     drought: u64,
+    /// The same misses, each counted as the entries that it would displace.
+    drought_weight: u64,
     /// Entries last read before this time are given up.
     given_up: u64,
     /// How often that happened since the last hit. Each time doubles the wait, or a loop longer than
@@ -40,19 +42,23 @@ pub(crate) struct Idle {
 }
 
 impl Idle {
-    pub(crate) fn miss(&mut self) {
+    /// `share` is the part of the cache that the missed entry would take.
+    pub(crate) fn miss(&mut self, share: f64) {
         self.now += 1;
         self.drought += 1;
+        self.drought_weight += ((share * (self.old.len() + self.young.len()) as f64) as u64).max(1);
         // No epoch can be shorter than the time for which nothing has come round again.
         self.horizon = self.horizon.max(self.now - self.last_old_hit);
         let steady = (MISSED_HITS * self.horizon / self.old.len().max(1) as u64).max(LEAST_WAIT);
-        let wait = if self.in_order > 0.5 {
-            LEAST_WAIT + self.loop_length + self.loop_length / 4
+        let is_over = if self.in_order > 0.5 {
+            // By weight, or a few large objects would wait out as many reads as a loop of small ones had.
+            self.drought > LEAST_WAIT
+                && self.drought_weight > LEAST_WAIT + self.loop_length + self.loop_length / 4
         } else {
-            steady << self.fruitless.min(20)
+            self.drought > steady << self.fruitless.min(20)
         };
-        if self.drought > wait {
-            (self.drought, self.fruitless) = (0, self.fruitless + 1);
+        if is_over {
+            (self.drought, self.drought_weight, self.fruitless) = (0, 0, self.fruitless + 1);
             self.given_up = self.young.front().map_or(self.now, |id| self.read_at[id]);
         }
     }
@@ -74,7 +80,7 @@ impl Idle {
             // Forget slowly: by a factor of e in about eight passes over the cache.
             let kept = self.horizon - self.horizon / (16 * self.old.len() as u64 + 16);
             self.horizon = kept.max(self.now - self.read_at[id]);
-            (self.last_old_hit, self.drought, self.given_up) = (self.now, 0, 0);
+            (self.last_old_hit, self.drought, self.drought_weight, self.given_up) = (self.now, 0, 0, 0);
         }
         self.old.remove(id);
         self.insert(id);
