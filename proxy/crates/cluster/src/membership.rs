@@ -28,6 +28,9 @@ pub(crate) struct Heart {
     logs: String,
     notice: u64,
     has_left: bool,
+    /// A node that started while Valkey was down is unknown to the others, which go on writing without it until
+    /// they are back too. So it trusts nothing before this time.
+    known_from: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -168,7 +171,17 @@ impl Cluster {
         standing.settled =
             Some(Instant::now() + self.me.lease.saturating_sub(Duration::from_millis(age.max(0) as u64)));
         drop(standing);
-        self.set_lease(began + self.me.lease.mul_f32(TRUSTED_SHARE));
+        if old.token.is_empty() && heart.last.is_some() {
+            heart.known_from = Some(began + self.me.lease);
+        }
+        if heart.known_from.take_if(|from| *from < began).is_some() {
+            self.cache.get().inspect(|cache| cache.distrust());
+        }
+        let until = began + self.me.lease.mul_f32(TRUSTED_SHARE);
+        match heart.known_from {
+            Some(_) => self.standing.lock().until = Some(until),
+            None => self.set_lease(until),
+        }
         Ok(())
     }
 

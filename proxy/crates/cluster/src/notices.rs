@@ -25,10 +25,8 @@ impl Cluster {
     ///
     /// After an error some nodes may not have applied the notice.
     pub async fn notify(&self, notice: &[u8], relayed: &[u8]) -> Result<(), Error> {
-        let roster = match self.check_lease() {
-            Ok(()) => self.beat().await,
-            unleased => unleased,
-        };
+        // Even without a lease: Valkey may be back, with a node in it that this one has never seen.
+        let roster = self.beat().await;
         let view = self.view.load_full();
         let call = if roster.is_ok() { notice } else { relayed };
         let answers = join_all(view.others().map(|peer| peer.call(Lane::Reads, call.to_vec()))).await;
