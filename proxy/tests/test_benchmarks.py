@@ -50,7 +50,7 @@ def test_many_objects_compares_with_the_first_count():
 
 
 def test_small_objects_return_to_a_cache_that_large_ones_took_over():
-    run = benchmark("memory_bound", "--mebibytes", 8, "--readers", 4, "--policies", "lru")
+    run = benchmark("memory_bound", "--mebibytes", 32, "--readers", 4, "--policies", "lru")
     _, small, large, again = (int(row[4].replace(",", "")) for row in table_rows(run.stdout))
     assert large < small / 10
     assert again > 0.85 * small

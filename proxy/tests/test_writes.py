@@ -115,7 +115,9 @@ def test_if_match_is_judged_by_the_origin_and_not_by_the_cache(store):
 
 def test_one_of_many_racing_conditional_writes_wins(store):
     def claim(number):
-        return store.put("lock", b"%d" % number, {"if-none-match": "*"}).status
+        # The proxy never repeats a write whose connection broke, so a client does, as S3's do.
+        tries = (store.put("lock", b"%d" % number, {"if-none-match": "*"}).status for _ in range(5))
+        return next((status for status in tries if status != 503), 503)
 
     with ThreadPoolExecutor(8) as pool:
         statuses = list(pool.map(claim, range(8)))

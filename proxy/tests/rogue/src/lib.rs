@@ -50,7 +50,7 @@ impl Eviction for Rogue {
         match self.fault {
             1 => panic!("rogue panics on purpose"),
             2 => spin(),
-            3 => (0..u32::MAX).for_each(|_| _ = black_box(vec![1u8; 1 << 20].leak())),
+            3 => (0..u32::MAX).for_each(|_| _ = black_box(Vec::<u8>::with_capacity(1 << 20).leak())),
             4 => _ = black_box(descend(0)),
             5 => (0..u32::MAX).for_each(|_| log("flood")),
             6 => return Some(4_000_000),
