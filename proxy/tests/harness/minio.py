@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.client import Client
-from harness.process import clean_env, free_port, wait_until
+from harness.process import clean_env, free_port, wait_for_start
 from harness.signing import Keys
 from harness.tls import Certificate
 
@@ -49,11 +49,7 @@ class Minio:
                 stdout=log,
                 stderr=log,
             )
-        try:
-            wait_until(self.serving, "MinIO to start")
-        except BaseException:
-            self.stop()
-            raise
+        wait_for_start(self.serving, self.stop, "MinIO")
 
     def serving(self) -> bool:
         if self.process.poll() is not None:

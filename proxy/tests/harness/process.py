@@ -84,3 +84,12 @@ def wait_until(condition: Callable[[], T], what: str = "a condition", timeout: f
         time.sleep(pause)
         pause = min(pause * 1.5, 0.2)
     return value
+
+
+def wait_for_start(serving: Callable[[], bool], stop: Callable[[], object], name: str) -> None:
+    """Stops a server that fails to start, since no `with` holds it yet."""
+    try:
+        wait_until(serving, f"{name} to start")
+    except BaseException:
+        stop()
+        raise

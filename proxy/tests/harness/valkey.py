@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from harness.process import clean_env, free_port, wait_until
+from harness.process import clean_env, free_port, wait_for_start, wait_until
 from harness.tls import Certificate
 
 SLOTS = 16384
@@ -61,11 +61,7 @@ class Valkey:
             self.process = subprocess.Popen(
                 self.command, env=clean_env(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        try:
-            wait_until(self.serving, "Valkey to start")
-        except BaseException:
-            self.stop()
-            raise
+        wait_for_start(self.serving, self.stop, "Valkey")
 
     def serving(self) -> bool:
         if self.process.poll() is not None:
