@@ -2,7 +2,7 @@
 
 import pytest
 from reader import Reader
-from samples import lay_out, numbered
+from samples import body_of, lay_out, numbered, write
 
 SIZE = 2000
 KEYS = numbered(2400)
@@ -11,7 +11,8 @@ KEYS = numbered(2400)
 @pytest.mark.parametrize("partitions", [1, 2])
 def test_shade_holds_a_dataset_and_then_follows_to_another(serve, root, partitions):
     other_keys = numbered(len(KEYS), "other/")
-    bucket = lay_out(root, KEYS + other_keys, SIZE)
+    # The bucket's name decides each key's partition, so a fixed one makes every run the same.
+    bucket = write(root, "data", {key: body_of(key, SIZE) for key in KEYS + other_keys})
     proxy = serve(root, memory="1MiB", partitions=partitions)
     with Reader(proxy) as reader:
         first = [reader.epoch(bucket, KEYS, SIZE) for _ in range(4)]

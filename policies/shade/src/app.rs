@@ -148,6 +148,16 @@ mod tests {
     }
 
     #[test]
+    fn no_shuffle_ends_so_that_it_passes_for_a_loop() {
+        for size in 1200..1500 {
+            let mut cache = Cache::new(240);
+            epochs(&mut cache, 240, 0..size, 3);
+            let after = epochs(&mut cache, 240, size..2 * size, 3);
+            assert!(after[2] >= 0.8, "240 of {size}: {after:?}");
+        }
+    }
+
+    #[test]
     fn a_loop_in_one_order_is_held_too_and_let_go() {
         for (capacity, size) in [(451, 2000), (1000, 1500), (200, 10_000)] {
             let mut cache = Cache::<App>::new(capacity);

@@ -15,6 +15,9 @@ const HORIZONS: u64 = 2;
 const PLANNED_PATIENCE: u64 = 4;
 /// Below this many reads, silence says nothing.
 const LEAST_WAIT: u64 = 64;
+/// The hits over which their order is judged. The last few of a shuffled epoch often come oldest first
+/// by chance, and must not pass for a loop.
+const ORDER_WINDOW: f32 = 32.0;
 
 #[derive(Default)]
 pub(crate) struct Idle {
@@ -68,7 +71,7 @@ impl Idle {
         let is_near =
             |front: Id| self.read_at[id].abs_diff(self.read_at[front]) <= self.old.len() as u64 / 16;
         let is_next = self.old.front().is_some_and(is_near) || self.young.front().is_some_and(is_near);
-        self.in_order += (f32::from(u8::from(is_next)) - self.in_order) / 8.0;
+        self.in_order += (f32::from(u8::from(is_next)) - self.in_order) / ORDER_WINDOW;
         if is_next {
             self.loop_length = self.now - self.read_at[id];
         }
