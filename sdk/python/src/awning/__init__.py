@@ -17,7 +17,8 @@ from ._datasets import Dataset, ImageFolder, TarDataset
 from ._direct import DirectBatch, DirectReader
 from ._errors import AwningError, SampleError, UnavailableError
 from ._host import host_buffer
-from ._job import Job, Plan
+from ._job import Job
+from ._plan import Plan
 
 __all__ = [
     "AwningError",

@@ -5,10 +5,11 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, SupportsFloat
 
+from ._definition import job_settings, source_fields
 from ._frames import read_keys
-from ._job import Job, create_job, float_list, job_settings
+from ._job import Job, create_job
+from ._lists import float_list, key_list
 from ._signing import find_signer
-from ._source import key_list, source_fields
 from ._transport import Transport
 
 _DEFAULT_ENDPOINT = "http://127.0.0.1:8640"

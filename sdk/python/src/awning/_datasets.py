@@ -8,9 +8,9 @@ from typing import Any, SupportsIndex
 
 from . import _tar
 from ._client import Client
+from ._definition import folder, source_fields, split_url
 from ._errors import SampleError
 from ._index import index
-from ._source import folder, source_fields, split_url
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 

@@ -15,11 +15,11 @@ from ._client import Client
 from ._errors import AwningError
 from ._frames import read_keys
 from ._host import Digest, Extent, HostTarget, Outcome, ReadPath, aligned, is_tensor
-from ._job import Job, id_list
+from ._job import Job
+from ._lists import id_list, key_list
 from ._log import logger
-from ._source import key_list
 
-Location = Mapping[str, Any] | None
+_Location = Mapping[str, Any] | None
 
 
 class _Target(Protocol):
@@ -102,7 +102,7 @@ class DirectReader:
             return DirectBatch(target.bytes, [], [], [])
 
         lease = self._locate(items)
-        places: list[Location] = lease["samples"]
+        places: list[_Location] = lease["samples"]
         try:
             if len(places) != len(items):
                 raise AwningError(f"asked where {len(items)} samples lie, and got {len(places)}")
@@ -142,7 +142,7 @@ class DirectReader:
         return dict(zip(numbers, bodies, strict=True))
 
     def _load(
-        self, target: _Target, places: Sequence[Location], offsets: Sequence[int]
+        self, target: _Target, places: Sequence[_Location], offsets: Sequence[int]
     ) -> dict[int, ReadPath]:
         """The path of each sample that was read whole from disk, by its position."""
         owners, extents = [], []

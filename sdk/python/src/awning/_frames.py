@@ -7,8 +7,9 @@ from functools import cache, partial
 from http.client import HTTPResponse, IncompleteRead
 from typing import Any
 
+from ._backoff import Backoff
 from ._errors import AwningError, SampleError, UnavailableError
-from ._transport import TRANSIENT_STATUSES, Backoff, Transport
+from ._transport import TRANSIENT_STATUSES, Transport
 
 _HEADER = struct.Struct("<IIQ")
 _MOST_ITEMS = 65_536

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-ALIGNMENT = 4096
+_ALIGNMENT = 4096
 _HUGE_PAGE = 2 << 20
 
 ReadPath = Literal["gds", "cufile", "cufile-compat", "o_direct", "buffered", "http"]
@@ -39,7 +39,7 @@ class Extent(NamedTuple):
 
 
 def aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
+    return size + -size % _ALIGNMENT
 
 
 def host_buffer(size: int, *, pinned: bool = False) -> Any:
@@ -53,8 +53,8 @@ def host_buffer(size: int, *, pinned: bool = False) -> Any:
     if pinned:
         import torch
 
-        tensor = torch.empty(size + ALIGNMENT, dtype=torch.uint8, pin_memory=True)
-        start = -tensor.data_ptr() % ALIGNMENT
+        tensor = torch.empty(size + _ALIGNMENT, dtype=torch.uint8, pin_memory=True)
+        start = -tensor.data_ptr() % _ALIGNMENT
         return tensor[start : start + size]
     # A direct read pins each page that it fills, so huge pages cut its CPU time to a third.
     pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
@@ -106,7 +106,7 @@ class HostTarget:
 
     def load(self, extents: Sequence[Extent], digest: Digest | None) -> list[Outcome]:
         """Read the extents, up to `threads` at a time, since a drive needs a queue to be fast."""
-        is_aligned = _address(self.memory) % ALIGNMENT == 0
+        is_aligned = _address(self.memory) % _ALIGNMENT == 0
         outcomes: dict[int, Outcome] = {}
 
         def read(share: Sequence[int]) -> None:

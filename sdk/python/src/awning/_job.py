@@ -1,46 +1,29 @@
-"""A job on the proxy, and its plans.
+"""A job on the proxy.
 
 Every request carries the job's fingerprint, so an id means the same sample for as long as the
 `Job` lives. When the proxy has forgotten the job, it is registered again with the same samples.
 """
 
-import operator
-import struct
-import sys
 import time
-from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from http.client import HTTPResponse
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
+from ._backoff import Backoff
 from ._errors import AwningError
 from ._frames import read_ids
 from ._keys import Keys
+from ._lists import float_list, id_list
 from ._log import announce, logger
-from ._transport import Backoff, Transport
+from ._plan import Plan, parse_plan
+from ._transport import Transport
 
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 5.0
 # Up to here, sending the keys is quicker than having the proxy list them again.
 _FEW_KEYS = 100_000
-
-
-@dataclass(frozen=True)
-class Plan:
-    """One rank's share of an epoch."""
-
-    epoch: int
-    ids: Sequence[int] = field(repr=False)
-    """The samples to read, in order."""
-    weights: Sequence[float] = field(repr=False)
-    """What to multiply each one's loss by."""
-    padding: int
-    """How many of the last ids are fillers, which make all ranks' shares equally long."""
-    policy: str
-    distinct: float
-    """The share of the job's samples that the whole epoch holds."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +149,7 @@ class Job:
 
     def _plan(self, fields: Mapping[str, Any]) -> Plan:
         body = {**self._identity(), **fields}
-        return self._call(lambda: self._transport.post("/plan", body, _parse_plan))
+        return self._call(lambda: self._transport.post("/plan", body, parse_plan))
 
     def _identity(self) -> dict[str, str]:
         return {"job": self.name, "fingerprint": self.fingerprint}
@@ -235,32 +218,9 @@ def create_job(
     return job
 
 
-def job_settings(
-    sampling: str, params: Mapping[str, Any] | None, seed: int, epochs: int | None
-) -> dict[str, Any]:
-    """The fields of `/job` that say how to sample."""
-    settings: dict[str, Any] = {"sampling": sampling, "seed": operator.index(seed)}
-    if params:
-        settings["params"] = dict(params)
-    if epochs is not None:
-        settings["epochs"] = operator.index(epochs)
-    return settings
-
-
 def is_lost(error: AwningError) -> bool:
     """Whether registering the job again may cure `error`."""
     return error.code in ("UnknownJob", "FingerprintMismatch")
-
-
-def id_list(ids: Any) -> list[int]:
-    return list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
-
-
-def float_list(values: Any, name: str) -> list[float]:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if not isinstance(values, Iterable):
-        raise ValueError(f'{name} must hold one value per sample, as reduction="none" gives')
-    return list(map(float, values))
 
 
 def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, Any]:
@@ -274,23 +234,3 @@ def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, 
             shown = time.monotonic()
         backoff.wait()
     return reply
-
-
-def _parse_plan(response: HTTPResponse) -> Plan:
-    body = memoryview(response.read())
-    (count,) = struct.unpack_from("<Q", body)
-    ids, weights = array("I"), array("f")
-    ids.frombytes(body[8 : 8 + 4 * count])
-    weights.frombytes(body[8 + 4 * count :])
-    if sys.byteorder == "big":
-        ids.byteswap()
-        weights.byteswap()
-    headers = response.headers
-    return Plan(
-        epoch=int(headers["x-awning-epoch"]),
-        ids=ids,
-        weights=weights,
-        padding=int(headers["x-awning-padding"]),
-        policy=headers["x-awning-policy"],
-        distinct=float(headers["x-awning-distinct"]),
-    )

@@ -1,9 +1,7 @@
 """The loader: a plan from the proxy, batches from PyTorch's workers, losses back to the proxy."""
 
 import operator
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,15 +10,14 @@ import torch.utils.data
 
 from ._batching import steps
 from ._datasets import Dataset
-from ._errors import AwningError
-from ._frames import read_ids
-from ._job import is_lost, job_settings
+from ._definition import job_settings
+from ._job import is_lost
+from ._losses import check_losses, weighted_mean
 from ._ranks import Ranks
-from ._reporter import check_losses, upload
 from ._schedule import Draws, Position, Schedule
+from ._workers import Failure, Reader, Request, Requests, unchanged
 
 _ORDER_OPTIONS = ("shuffle", "sampler", "batch_sampler", "in_order")
-_USE_HANDLES = "Iterate over loader.batches() and call batch.report(losses)"
 
 
 class Batch:
@@ -66,7 +63,7 @@ class Batch:
             self._loader._schedule.report(self.ids, losses)
         self._reported = True
         self._loader._ledger.settle(self)
-        return (losses * upload(self.weights, losses.device)).mean()
+        return weighted_mean(losses, self.weights)
 
 
 class DataLoader:
@@ -120,10 +117,10 @@ class DataLoader:
         self._schedule = Schedule(dataset._index, settings, job, run, rank, world)
         self._ledger = _Ledger()
         self._passes = 0
-        self._requests = _Requests()
-        self._reader = _Reader(dataset, collate_fn or torch.utils.data.default_collate)
+        self._requests = Requests()
+        self._reader = Reader(dataset, collate_fn or torch.utils.data.default_collate)
         self._workers = torch.utils.data.DataLoader(
-            self._reader, batch_size=None, sampler=self._requests, collate_fn=_unchanged, **options
+            self._reader, batch_size=None, sampler=self._requests, collate_fn=unchanged, **options
         )
 
     @property
@@ -153,7 +150,7 @@ class DataLoader:
             self._requests.next_pass = partial(_requests, job, draws, remaining, ranks)
             for data, step in zip(self._workers, remaining, strict=True):
                 ids, weights = _share(draws, step, ranks)
-                if isinstance(data, _Failure):
+                if isinstance(data, Failure):
                     data = self._recover(data, ids.tolist())
                 self._schedule.repair()
                 consumed = len(self.dataset) if step is remaining[-1] else step.stop
@@ -191,7 +188,7 @@ class DataLoader:
         cut = steps(start, len(self.dataset), ranks.world, self.batch_size, self._drop_last)
         return cut if self._pad else [step for step in cut if len(step) > ranks.rank]
 
-    def _recover(self, failure: "_Failure", ids: list[int]) -> Any:
+    def _recover(self, failure: Failure, ids: list[int]) -> Any:
         """Read a batch again here, where a job that the proxy has lost can be restored."""
         if is_lost(failure.error):
             return self._reader.collate(ids, self._schedule.job.read(ids))
@@ -233,59 +230,17 @@ class _Ledger:
         if self._open > 1 or self._latest is None:
             raise RuntimeError(
                 "cannot tell which batch these losses belong to, because batches were read ahead "
-                f"or a report was skipped. {_USE_HANDLES}"
+                "or a report was skipped. "
+                "Iterate over loader.batches() and call batch.report(losses)"
             )
         self._implicit = True
         return self._latest
 
 
-_Request = tuple[Mapping[str, str], list[int]]
-
-
-class _Requests:
-    """What the workers read in this pass. Each request names the job, as workers may outlive it."""
-
-    next_pass: Callable[[], Iterator[_Request]]
-
-    def __iter__(self) -> Iterator[_Request]:
-        return self.next_pass()
-
-
 def _requests(
     job: Mapping[str, str], draws: Draws, remaining: Sequence[range], ranks: Ranks
-) -> Iterator[_Request]:
+) -> Iterator[Request]:
     return ((job, _share(draws, step, ranks)[0].tolist()) for step in remaining)
-
-
-@dataclass(frozen=True)
-class _Failure:
-    """An error as a value. PyTorch would raise a copy that has lost its attributes."""
-
-    error: AwningError
-    trace: str
-
-
-class _Reader(torch.utils.data.Dataset[Any]):
-    """What runs in a worker: one request and one collation for each batch."""
-
-    def __init__(self, dataset: Dataset, collate_fn: Callable[[list[Any]], Any]) -> None:
-        self.dataset = dataset
-        self._collate_fn = collate_fn
-
-    def __getitem__(self, request: _Request) -> Any:
-        job, ids = request
-        index = self.dataset._index
-        try:
-            return self.collate(ids, read_ids(index._transport, job, ids, index.keys.__getitem__))
-        except AwningError as error:
-            return _Failure(error, traceback.format_exc())
-
-    def collate(self, ids: list[int], bodies: list[bytes]) -> Any:
-        return self._collate_fn(self.dataset._samples(ids, bodies))
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 def _share(draws: Draws, step: range, ranks: Ranks) -> tuple[torch.Tensor, torch.Tensor]:

@@ -4,18 +4,15 @@ import atexit
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from ._job import Job
+from ._losses import Download, download
 
 _LINGER_SECONDS = 0.1  # Minibatches that come this close together share a request.
 _MOST_LOSSES = 65_536  # In one request.
 _EXIT_SECONDS = 2.0
-
-_Download = Callable[[], list[Any]]
 
 
 class Reporter:
@@ -23,7 +20,7 @@ class Reporter:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._queue: deque[tuple[_Download, _Download]] = deque()
+        self._queue: deque[tuple[Download, Download]] = deque()
         self._lock = threading.Lock()
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
@@ -33,7 +30,7 @@ class Reporter:
     def submit(self, ids: torch.Tensor, losses: torch.Tensor) -> None:
         """Queue one minibatch, or raise what an earlier one ran into."""
         self._raise_error()
-        minibatch = (_download(ids), _download(losses))
+        minibatch = (download(ids), download(losses))
         with self._lock:
             self._queue.append(minibatch)
             if self._thread is None:
@@ -75,49 +72,10 @@ class Reporter:
     def _send(self) -> None:
         batches, count = [], 0
         while self._queue and count < _MOST_LOSSES:
-            ids, losses = (download() for download in self._queue.popleft())
+            ids, losses = (finish() for finish in self._queue.popleft())
             batches.append({"ids": ids, "losses": losses})
             count += len(ids)
         self._job._report(batches)
-
-
-def check_losses(losses: object, count: int) -> None:
-    """Raise unless `losses` is a tensor of one loss for each of `count` samples."""
-    if not isinstance(losses, torch.Tensor):
-        raise TypeError(
-            f'report needs the tensor that reduction="none" gives, not a {type(losses).__name__}'
-        )
-    if losses.dim() == 0:
-        raise ValueError('report needs one loss per sample, not a scalar: pass reduction="none"')
-    if losses.shape != (count,):
-        hint = "; average each sample's with .flatten(1).mean(1)" if losses.dim() > 1 else ""
-        raise ValueError(
-            f"report needs one loss for each of {count} samples, "
-            f"not the shape {tuple(losses.shape)}{hint}"
-        )
-
-
-def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """`tensor` on `device`, without waiting for the work that is queued there."""
-    if tensor.is_cpu and device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
-def _download(tensor: torch.Tensor) -> _Download:
-    """Start to copy `tensor` as it is now. The result waits for the copy and gives the values."""
-    tensor = tensor.detach()
-    if not tensor.is_cuda:
-        return tensor.clone().tolist
-    copy = tensor.to("cpu", non_blocking=True)
-    copied = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
-    copied.record(torch.cuda.current_stream(tensor.device))
-
-    def finish() -> list[Any]:
-        copied.synchronize()
-        return copy.tolist()
-
-    return finish
 
 
 _reporters: "weakref.WeakSet[Reporter]" = weakref.WeakSet()

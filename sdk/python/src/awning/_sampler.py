@@ -7,11 +7,10 @@ import torch
 import torch.utils.data
 
 from ._client import Client
+from ._definition import job_settings, source_fields
 from ._index import index
-from ._job import job_settings
-from ._reporter import check_losses, upload
+from ._losses import check_losses, upload, weighted_mean
 from ._schedule import Position, Schedule
-from ._source import source_fields
 
 
 class Sampler(torch.utils.data.Sampler[int]):
@@ -104,7 +103,7 @@ class Sampler(torch.utils.data.Sampler[int]):
         self._schedule.report(ids, losses)
         self._reported += len(ids)
         self._weights = upload(self._weights, ids.device)
-        return (losses * upload(self._weights[ids], losses.device)).mean()
+        return weighted_mean(losses, self._weights[ids])
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where the run is, once this rank has trained on `consumed` samples of this pass.

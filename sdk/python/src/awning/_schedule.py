@@ -22,6 +22,7 @@ from ._ranks import Ranks
 from ._reporter import Reporter
 
 _STATE_VERSION = 1
+_PLAN_IS_GONE = ("PlanConflict", "PlanDropped")
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Schedule:
             try:
                 self._request_share(self._job)
             except AwningError as error:
-                if error.code not in ("PlanConflict", "PlanDropped"):
+                if error.code not in _PLAN_IS_GONE:
                     raise
                 logger.warning("the rest of this epoch goes without prefetch: %s", error)
 
@@ -208,7 +209,7 @@ class Schedule:
             try:
                 self._request_share(job)
             except AwningError as error:
-                if error.code not in ("PlanConflict", "PlanDropped"):
+                if error.code not in _PLAN_IS_GONE:
                     raise
                 logger.warning("job %s has gone on past this point; starting it afresh", name)
                 job, run = None, f"{run}+"

@@ -6,15 +6,14 @@ pool only once its reply has been read to the end.
 
 import json
 import os
-import random
 import socket
 import ssl
-import time
 from collections.abc import Callable, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from ._backoff import Backoff
 from ._errors import AwningError, UnavailableError
 from ._log import logger
 from ._signing import Signer
@@ -22,28 +21,6 @@ from ._signing import Signer
 T = TypeVar("T")
 
 TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
-_jitter = random.SystemRandom()  # Leaves the trainer's seeded generator alone.
-
-
-class Backoff:
-    """Pauses that grow, for `patience` seconds counted from the first."""
-
-    def __init__(self, patience: float = float("inf")) -> None:
-        self._patience = patience
-        self._deadline: float | None = None
-        self._pause = _FIRST_PAUSE
-
-    def wait(self) -> bool:
-        """Sleep before another attempt. False once the time is spent."""
-        if self._deadline is None:
-            self._deadline = time.monotonic() + self._patience
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            return False
-        time.sleep(min(left, self._pause * _jitter.uniform(0.5, 1)))
-        self._pause = min(_LONGEST_PAUSE, self._pause * 1.5)
-        return True
 
 
 class _Pool:

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import Any
 
 from . import AwningError, Client, DirectReader, host_buffer
+from ._backoff import Backoff
 from ._host import aligned, is_tensor
-from ._transport import Backoff
 
 _BUCKET = "check"
 _SIZES = [1, 4095, 110 << 10, (5 << 20) + 123] + [1 << 20] * 32
@@ -101,7 +101,7 @@ def _run(program: str, folder: Path) -> str | None:
     return None if len(buffers) > 1 else "PyTorch finds no GPU, so only host memory was checked"
 
 
-def main() -> None:
+def _main() -> None:
     parser = argparse.ArgumentParser(prog="python -m awning.check_direct", description=__doc__)
     parser.add_argument("folder", metavar="FOLDER", type=Path, help="a folder on the drive")
     parser.add_argument("--awning", default="awning", help="the program (default: %(default)s)")
@@ -117,4 +117,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _main()

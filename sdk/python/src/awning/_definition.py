@@ -1,8 +1,11 @@
-"""From a URL and its options to the fields of `/job` that say which samples there are."""
+"""From a caller's arguments to the fields of `/job`: which samples there are, and how to draw."""
 
+import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from ._lists import key_list
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -44,7 +47,13 @@ def source_fields(
     return fields
 
 
-def key_list(keys: Iterable[str]) -> list[str]:
-    if isinstance(keys, str):
-        raise TypeError(f"expected a list of keys, not the one string {keys!r}")
-    return list(keys)
+def job_settings(
+    sampling: str, params: Mapping[str, Any] | None, seed: int, epochs: int | None
+) -> dict[str, Any]:
+    """The fields of `/job` that say how to sample."""
+    settings: dict[str, Any] = {"sampling": sampling, "seed": operator.index(seed)}
+    if params:
+        settings["params"] = dict(params)
+    if epochs is not None:
+        settings["epochs"] = operator.index(epochs)
+    return settings
