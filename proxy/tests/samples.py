@@ -2,19 +2,26 @@
 
 import io
 import itertools
+import os
 import struct
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness import Client, Proxy, Response
 
-_numbers = itertools.count()
+_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
 def unique(stem: str) -> str:
-    return f"{stem}-{next(_numbers)}"
+    """A name that is new in this test file, and the same whichever files ran before it.
+
+    A bucket's name decides where its keys hash to, so a failure in CI must come back with it.
+    """
+    file = os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0]
+    return f"{stem}-{next(_numbers[file])}"
 
 
 def numbered(count: int, prefix: str = "train/") -> list[str]:

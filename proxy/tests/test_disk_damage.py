@@ -66,7 +66,7 @@ def test_a_damaged_extent_is_fetched_again(store, damage):
     damage(large["extents"][1])
     assert "small-3" in not_from_disk(store)
     assert disk_errors(store.proxy, "checksum") == 2
-    assert store.proxy.metric("awning_origin_bytes_total", op="GetObject") == 20 * KIB + MIB
+    assert store.proxy.fetched_bytes() == 20 * KIB + MIB
     assert_healed(store)
 
 

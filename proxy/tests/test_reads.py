@@ -273,4 +273,4 @@ def test_a_small_range_of_a_large_object_fetches_little_of_it(new_store):
     data = store.plant("k", noise(32 * MIB))
     assert store.get("k", {"range": "bytes=-100"}).body == data[-100:]
     assert store.get("k", {"range": "bytes=9000000-9000099"}).body == data[9000000:9000100]
-    assert store.proxy.metric("awning_origin_bytes_total", op="GetObject") <= 8 * MIB
+    assert store.proxy.fetched_bytes() <= 8 * MIB

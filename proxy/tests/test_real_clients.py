@@ -191,21 +191,17 @@ class S5cmd(Command):
         self.run("cp", source, target)
 
 
-def origin_bytes(store):
-    return store.proxy.metric("awning_origin_bytes_total", op="GetObject")
-
-
 def exercise(client, store):
     for key, data in OBJECTS.items():
         client.write(key, data)
         assert store.held(key) == data
     assert sorted(client.list("set/")) == sorted(OBJECTS)
 
-    fetched = [origin_bytes(store)]
+    fetched = [store.proxy.fetched_bytes()]
     for _ in range(2):
         for key, data in OBJECTS.items():
             assert client.read(key) == data
-        fetched.append(origin_bytes(store))
+        fetched.append(store.proxy.fetched_bytes())
     assert fetched[0] < fetched[1] == fetched[2]
 
     client.write("set/x+y é.png", b"replaced")
@@ -257,8 +253,8 @@ def test_duckdb_writes_globs_and_queries_parquet(store):
         f"TO 's3://{store.name}/table' (FORMAT parquet, PARTITION_BY part)"
     )
     query = f"SELECT sum(id), bool_and(noise = hash(id)) FROM 's3://{store.name}/table/*/*.parquet'"
-    fetched = [origin_bytes(store)]
+    fetched = [store.proxy.fetched_bytes()]
     for _ in range(2):
         assert run(query) == [(sum(range(600000)), True)]
-        fetched.append(origin_bytes(store))
+        fetched.append(store.proxy.fetched_bytes())
     assert fetched[0] < fetched[1] == fetched[2]

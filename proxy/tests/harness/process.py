@@ -74,6 +74,14 @@ def free_port() -> int:
     raise OSError("no port is free")
 
 
+def reserved_port() -> socket.socket:
+    """Holds a port that the kernel then gives to nobody else, but on which a server may listen."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
 def wait_until(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
     """Returns the condition's first true value. The timeout only bounds a failing test."""
     deadline = time.monotonic() + timeout

@@ -7,13 +7,14 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 from harness.client import Client, Headers, Response
 from harness.faults import Server
 from harness.metrics import Metrics
-from harness.process import awning_command, clean_env, run_awning
+from harness.process import awning_command, clean_env, reserved_port, run_awning
 from harness.signing import Keys
 from harness.tls import Certificate
 
@@ -58,9 +59,15 @@ class Proxy:
         self.flags |= flags
         self.env |= env or {}
         self.stderr = tempfile.NamedTemporaryFile("ab", prefix="awning-", suffix=".log")  # noqa: SIM115
+        self._ports = ExitStack()
         self.start()
 
     def start(self) -> None:
+        for flag in ("listen", "admin_listen"):
+            # Or another test's server could be given the port between a stop and a restart.
+            if self.flags[flag] == DEFAULT_FLAGS[flag]:
+                holder = self._ports.enter_context(reserved_port())
+                self.flags[flag] = f"127.0.0.1:{holder.getsockname()[1]}"
         self.process = subprocess.Popen(
             awning_command("serve", *command_line(self.flags)),
             env=clean_env(self.env),
@@ -104,6 +111,7 @@ class Proxy:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+        self._ports.close()
         assert not re.search(r"^thread .* panicked at", self.log, re.MULTILINE), self.log
 
     @property
@@ -150,6 +158,10 @@ class Proxy:
     def fetches(self) -> int:
         """GetObject requests made of the origin so far."""
         return int(self.metric("awning_origin_requests_total", op="GetObject"))
+
+    def fetched_bytes(self) -> int:
+        """The bytes of objects that the origin has sent so far."""
+        return int(self.metric("awning_origin_bytes_total", op="GetObject"))
 
     def resident_peak(self) -> int:
         """The most memory that the process has had resident, in bytes."""

@@ -9,10 +9,10 @@ from harness import REPOSITORY, clean_env, free_port
 
 def run(proxy, *arguments, ranks=None, cwd=None):
     """Runs Python to its end, whatever its exit status; with `ranks`, under torchrun on gloo."""
-    launcher = []
+    launcher, port = [], free_port()
     if ranks:
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     env = {
         "AWNING_ENDPOINT": proxy.url,
         "AWS_ACCESS_KEY_ID": "anyone",
@@ -22,6 +22,7 @@ def run(proxy, *arguments, ranks=None, cwd=None):
         ),
         "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo",
+        "MASTER_PORT": str(port),  # For Lightning, which would pick one that anybody may take.
         "OMP_NUM_THREADS": "1",
     }
     return subprocess.run(
