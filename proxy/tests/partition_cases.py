@@ -1,23 +1,18 @@
 """Network partitions between real nodes. `test_cluster_partition.py` runs these in isolation."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cluster_load import Load, wait_for_pooling
 from samples import Job, lay_out, numbered
 
 from harness import Keys, wait_until
-from harness.cluster import Cluster, address
+from harness.cluster import LEASE_SECONDS, Cluster, address
 from harness.network import Network, RemoteProxy
 from harness.valkey import Valkey
 
-LEASE = 2
 KEYS = Keys("client-access", "client-secret-key")
-
-
-@pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +24,7 @@ def network():
 def machines(origin, network, tmp_path_factory):
     with (
         Valkey(tmp_path_factory.mktemp("valkey"), host=network.HUB) as valkey,
-        Cluster(origin, valkey.url, keys=KEYS, cluster_lease=f"{LEASE}s") as cluster,
+        Cluster(origin, valkey.url, keys=KEYS) as cluster,
     ):
         for _ in range(3):
             cluster.start(RemoteProxy, machine=network.machine())
@@ -89,7 +84,7 @@ def test_a_node_that_is_cut_off_trusts_its_cache_for_one_lease_at_most(cluster, 
     lost, _ = owner_and_others(cluster, bucket)
     lost.machine.unplug()
     (origin / bucket / "held").write_bytes(b"changed behind all nodes")
-    time.sleep(LEASE)
+    time.sleep(LEASE_SECONDS)
     assert lost.s3.get(bucket, "held").body == b"changed behind all nodes"
 
 
@@ -124,10 +119,15 @@ def test_a_write_through_a_node_without_valkey_reaches_a_node_that_joined_since(
     cluster.settle(*others, newcomer)
     keys = numbered(30)
     bucket = lay_out(origin, keys)
-    for key in keys:
+
+    def overwrite(key):
         newcomer.s3.get(bucket, key).ok()
         if lost.s3.put(bucket, key, b"new").status != 503:
             assert newcomer.s3.get(bucket, key).body == b"new"
+
+    # All at once, since each write waits for Valkey in vain.
+    with ThreadPoolExecutor(len(keys)) as pool:
+        list(pool.map(overwrite, keys))
     newcomer.stop()
 
 

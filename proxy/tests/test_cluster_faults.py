@@ -7,10 +7,11 @@ from cluster_load import KEYS, SIZE, Load, wait_for_pooling
 from samples import Job, body_of, lay_out, numbered
 
 from harness import wait_until
-from harness.cluster import Cluster, address, reachable
+from harness.cluster import LEASE_SECONDS, Cluster, address, reachable
 from harness.valkey import Valkey, watched
 
-LEASE = "1500ms"
+# For tests that send only what `Load` does, which must succeed even if a stall ends a lease.
+BRIEF = "1500ms"
 
 
 @pytest.fixture
@@ -20,12 +21,18 @@ def valkey(tmp_path):
 
 
 @pytest.fixture
-def cluster(root, valkey):
-    with Cluster(root, valkey.url, cluster_lease=LEASE, policy="lru") as cluster:
+def lease():
+    return f"{LEASE_SECONDS}s"
+
+
+@pytest.fixture
+def cluster(root, valkey, lease):
+    with Cluster(root, valkey.url, cluster_lease=lease, policy="lru") as cluster:
         cluster.grow(3)
         yield cluster
 
 
+@pytest.mark.parametrize("lease", [BRIEF])
 def test_a_node_is_killed_one_is_added_one_restarts_and_one_leaves(cluster, root):
     killed, leaving, _ = cluster.nodes
     with Load(root, cluster.nodes) as load:
@@ -84,6 +91,7 @@ def test_a_frozen_node_is_skipped_and_serves_nothing_stale_when_it_thaws(cluster
 
 
 @pytest.mark.parametrize("outage", ["brief", "past the leases"])
+@pytest.mark.parametrize("lease", [BRIEF])
 def test_valkey_comes_back_empty(cluster, valkey, root, outage):
     with Load(root, cluster.nodes) as load:
         load.advance()
@@ -156,7 +164,7 @@ def test_a_new_node_that_is_first_at_an_empty_valkey_wipes_out_nothing(cluster, 
 
 def test_a_node_that_the_origin_refuses_fails_no_read_elsewhere(minio, valkey):
     bucket = minio.bucket({key: body_of(key) for key in KEYS[:20]})
-    with Cluster(minio, valkey.url, cluster_lease=LEASE) as cluster:
+    with Cluster(minio, valkey.url, cluster_lease=BRIEF) as cluster:
         sound = cluster.start()
         cluster.grow(env=cluster.options["env"] | {"AWS_SECRET_ACCESS_KEY": "long-since-expired"})
         for key in KEYS[:20]:
@@ -166,16 +174,16 @@ def test_a_node_that_the_origin_refuses_fails_no_read_elsewhere(minio, valkey):
 def test_a_node_serves_before_valkey_is_up_and_joins_later(root, valkey):
     bucket = lay_out(root, KEYS, SIZE)
     valkey.stop()
-    with Cluster(root, valkey.url, cluster_lease=LEASE) as cluster:
+    with Cluster(root, valkey.url, cluster_lease=BRIEF) as cluster:
         for node in (cluster.start(), cluster.start()):
             assert node.s3.get(bucket, KEYS[0]).body == body_of(KEYS[0], SIZE)
-            assert "Valkey" in node.log
+            wait_until(lambda node=node: "Valkey" in node.log, "a warning")
         valkey.start()
         wait_for_pooling(cluster, bucket)
 
 
 def test_the_nodes_follow_sentinel_to_a_new_primary(root, tmp_path):
-    with watched(tmp_path) as (url, primary), Cluster(root, url, cluster_lease=LEASE) as cluster:
+    with watched(tmp_path) as (url, primary), Cluster(root, url, cluster_lease=BRIEF) as cluster:
         with Load(root, cluster.grow(2)) as load:
             load.advance()
             primary.stop()

@@ -15,11 +15,6 @@ EVERY = list(range(N))
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def bucket(origin):
     return lay_out(origin, numbered(N), SIZE)
 
@@ -33,7 +28,7 @@ def cluster(origin, tmp_path_factory):
 @pytest.fixture
 def small(origin, tmp_path):
     """Three nodes that together hold about a quarter of `bucket`."""
-    with pooled(origin, tmp_path, 3, memory="1MiB", cluster_lease="4s") as cluster:
+    with pooled(origin, tmp_path, 3, memory="1MiB") as cluster:
         yield cluster
 
 
@@ -122,7 +117,7 @@ def test_a_job_belongs_to_its_key_on_every_node(origin, bucket, tmp_path):
     config = tmp_path / "awning.toml"
     table = '[[keys]]\naccess_key = "{}"\nsecret_key = "{}"\n'
     config.write_text(table.format(*ann) + table.format(*bob))
-    with pooled(origin, tmp_path, 2, config=config, cluster_lease="2s") as cluster:
+    with pooled(origin, tmp_path, 2, config=config) as cluster:
         job = Job(cluster.nodes[0].s3.using(ann), bucket, keys=numbered(4))
         for node in cluster.nodes:
             job.client = node.s3.using(bob)
@@ -183,7 +178,7 @@ def test_carousel_turns_the_pool_as_one_cache_and_deals_each_rank_its_own(small,
 
 
 def test_another_node_takes_over_with_the_frozen_plans_and_the_scores(origin, bucket, tmp_path):
-    with pooled(origin, tmp_path, 3, memory="1MiB", cluster_lease="2s") as cluster:
+    with pooled(origin, tmp_path, 3, memory="1MiB") as cluster:
         # Nothing is read, so only the scores shape the plans.
         job = Job(cluster.nodes[0].s3, bucket)
         frozen = [job.plan(epoch) for epoch in range(2)]

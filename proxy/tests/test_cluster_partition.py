@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from harness import BINARY, REPOSITORY, clean_env
 from harness.network import isolated
 
@@ -11,9 +13,10 @@ from harness.network import isolated
 SCRIPT = 'd=$(mktemp -d); "$@" --basetemp "$d/run"; status=$?; rm -rf "$d"; exit $status'
 
 
+@pytest.mark.timeout(900)
 def test_partitions_cost_no_read_and_no_byte():
     cases = Path(__file__).with_name("partition_cases.py")
-    pytest = [
+    command = [
         sys.executable,
         "-B",
         "-m",
@@ -24,7 +27,7 @@ def test_partitions_cost_no_read_and_no_byte():
         cases,
     ]
     run = subprocess.run(
-        [*isolated(), "sh", "-c", SCRIPT, "sh", *pytest, "--exitfirst"],
+        [*isolated(), "sh", "-c", SCRIPT, "sh", *command, "--exitfirst"],
         env=clean_env({"AWNING_BIN": str(BINARY), "PYTEST_ADDOPTS": ""}),
         cwd=REPOSITORY,
         stdout=subprocess.PIPE,

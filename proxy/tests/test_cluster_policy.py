@@ -11,7 +11,7 @@ from harness.cluster import pooled
 
 @pytest.fixture
 def cluster(root, tmp_path):
-    with pooled(root, tmp_path, 2, cluster_lease="3s") as cluster:
+    with pooled(root, tmp_path, 2) as cluster:
         yield cluster
 
 

@@ -11,18 +11,12 @@ from harness import KIB, MIB, Keys, wait_until
 from harness.cluster import address, pooled
 from harness.store import VIA_S3S, noise
 
-# A peer that is silent for 0.4 leases is skipped, which would upset the counts on a busy machine.
-PATIENT = {"cluster_lease": "8s", "keys": Keys("client-access", "client-secret-key")}
-
-
-@pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
+CLIENT = Keys("client-access", "client-secret-key")
 
 
 @pytest.fixture(scope="module")
 def cluster(origin, tmp_path_factory):
-    with pooled(origin, tmp_path_factory.mktemp("cluster"), 3, **PATIENT) as cluster:
+    with pooled(origin, tmp_path_factory.mktemp("cluster"), 3, keys=CLIENT) as cluster:
         yield cluster
 
 
@@ -47,7 +41,7 @@ def homes(cluster, bucket, keys):
 def test_three_nodes_of_40_percent_each_fetch_a_dataset_once(root, tmp_path):
     keys, size = numbered(900), 16 * KIB
     bucket = lay_out(root, keys, size)
-    with pooled(root, tmp_path, 3, memory=len(keys) * size * 2 // 5, **PATIENT) as cluster:
+    with pooled(root, tmp_path, 3, memory=len(keys) * size * 2 // 5, keys=CLIENT) as cluster:
         for seed, node in enumerate(cluster.nodes * 2):
             with Reader(node, seed) as reader:
                 reader.epoch(bucket, keys, size)
@@ -60,7 +54,7 @@ def test_three_nodes_of_40_percent_each_fetch_a_dataset_once(root, tmp_path):
 def test_shares_follow_capacity_and_a_new_node_takes_only_its_own(root, tmp_path):
     keys = numbered(800)
     bucket = lay_out(root, keys)
-    with pooled(root, tmp_path, 3, memory="8MiB", **PATIENT) as cluster:
+    with pooled(root, tmp_path, 3, memory="8MiB", keys=CLIENT) as cluster:
         three = homes(cluster, bucket, keys)
         (fourth,) = cluster.grow(memory="8MiB")
         fetches = cluster.fetches()
@@ -224,7 +218,7 @@ def test_status_shows_each_node_with_its_share_and_hit_ratio(cluster, origin):
 def test_peers_speak_tls_where_it_is_on(root, tmp_path, authority):
     keys, issued = numbered(60), authority.issue(tmp_path / "certs")
     bucket = lay_out(root, keys)
-    with pooled(root, tmp_path, 2, tls=issued, cluster_ca=issued.ca, **PATIENT) as cluster:
+    with pooled(root, tmp_path, 2, tls=issued, cluster_ca=issued.ca, keys=CLIENT) as cluster:
         for node in cluster.nodes * 2:
             read_all(node, bucket, keys)
         assert cluster.fetches() == len(keys)

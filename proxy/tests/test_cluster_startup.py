@@ -13,11 +13,6 @@ PASSWORD = "p@ss/w:rd"
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def valkey(tmp_path_factory):
     with Valkey(tmp_path_factory.mktemp("valkey"), password=PASSWORD) as valkey:
         yield valkey
@@ -47,7 +42,7 @@ def refusal(origin, valkey, member):
 
 def assert_works(root, url, **options):
     bucket = lay_out(root, KEYS, SIZE)
-    with Cluster(root, url, cluster_lease="2s", policy="lru", **options) as cluster:
+    with Cluster(root, url, policy="lru", **options) as cluster:
         first, second = cluster.grow(2)
         wait_for_pooling(cluster, bucket)
         job = Job(first.s3, bucket)

@@ -18,7 +18,7 @@ def relay(minio):
 
 @pytest.fixture(scope="module")
 def cluster(relay, tmp_path_factory):
-    with pooled(relay, tmp_path_factory.mktemp("cluster"), 3, cluster_lease="3s") as cluster:
+    with pooled(relay, tmp_path_factory.mktemp("cluster"), 3) as cluster:
         yield cluster
 
 

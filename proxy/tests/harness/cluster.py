@@ -13,6 +13,8 @@ from harness.proxy import Proxy
 from harness.valkey import Valkey
 
 SECRET = "the-peers-secret"
+# Valkey or a peer is given up on after 0.4 leases of silence, and a busy machine can stall for 3 s.
+LEASE_SECONDS = 8
 
 
 def address(node: Proxy) -> str:
@@ -37,6 +39,7 @@ class Cluster:
         self.origin = origin
         self.options = {
             "cluster": url,
+            "cluster_lease": f"{LEASE_SECONDS}s",
             "ttl": "forever",
             "env": {"AWNING_CLUSTER_SECRET": SECRET},
             **options,

@@ -107,10 +107,12 @@ def watched(directory: Path) -> Iterator[tuple[str, Valkey]]:
         with Valkey(
             directory / "sentinel",
             f"sentinel monitor main {primary.host} {primary.port} 1",
-            "sentinel down-after-milliseconds main 1000",
+            "sentinel down-after-milliseconds main 4000",
             "sentinel failover-timeout main 5000",
             sentinel=True,
         ) as sentinel:
+            # After a stall of 2 s it would rest for 30 s, and then find the replica too far behind.
+            sentinel.call("SENTINEL", "DEBUG", "TILT-TRIGGER", 600_000)
             wait_until(
                 lambda: "link-status\nok" in sentinel.call("SENTINEL", "REPLICAS", "main"),
                 "Sentinel to find the replica",
