@@ -8,6 +8,7 @@ import pytest
 from samples import Frame, Job, body_of, frames, lay_out, numbered, reads, unique, write
 
 from harness import MIB, Hold, Refuse, wait_until
+from harness.faults import SHORT_TIMEOUT
 
 INVALID = (400, "InvalidRequest")
 
@@ -104,7 +105,7 @@ def test_misses_are_fetched_at_once_and_frames_do_not_wait_for_later_ones(serve,
 
 
 def test_an_origin_that_fails_gives_a_frame_that_says_so(serve, minio, faulty):
-    proxy = serve(faulty, origin_timeout="2s")
+    proxy = serve(faulty, origin_timeout=SHORT_TIMEOUT)
     request = {"bucket": minio.bucket({"a": b"a", "b": b"b"}), "keys": ["a", "b"]}
     faulty.inject(Refuse(), "GET", "a")
     assert [frame.status for frame in frames(proxy.post("/batch", request))] == [503, 200]

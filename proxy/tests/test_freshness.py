@@ -17,13 +17,10 @@ from contextlib import suppress
 import pytest
 
 from harness import BINARY, MIB, Delay, FaultyOrigin, Refuse, clean_env
+from harness.faults import SHORT_TIMEOUT
 from harness.store import VIA_S3S, Store, noise
 
 SIZES = [1000, 3 * MIB]
-
-
-def origin_bytes(store):
-    return store.proxy.metric("awning_origin_bytes_total", op="GetObject")
 
 
 def test_within_the_ttl_the_origin_is_not_asked(new_store):
@@ -61,11 +58,11 @@ def test_past_the_ttl_every_outside_change_shows(new_store, size, ttl, pause):
 def test_an_unchanged_object_is_revalidated_and_not_refetched(new_store, size):
     store = new_store(ttl="0")
     data = store.cache("k", noise(size))
-    fetched, asked = origin_bytes(store), store.proxy.metric("awning_origin_requests_total")
+    fetched, asked = store.proxy.fetched_bytes(), store.proxy.metric("awning_origin_requests_total")
     for _ in range(3):
         response = store.get("k")
         assert (response.body, response.source) == (data, "hit")
-    assert origin_bytes(store) == fetched
+    assert store.proxy.fetched_bytes() == fetched
     assert store.proxy.metric("awning_origin_requests_total") >= asked + 3
 
 
@@ -119,18 +116,18 @@ def test_revalidation_at_an_s3_origin_fetches_only_what_changed(
     store.erase("x+y z/160")
     time.sleep(1.1)
 
-    fetched, began = origin_bytes(store), time.monotonic()
+    fetched, began = store.proxy.fetched_bytes(), time.monotonic()
     responses = read_all(store, objects)
     assert responses.pop("x+y z/160").status == 404
     assert [key for key, response in responses.items() if response.body != objects[key]] == []
-    assert origin_bytes(store) - fetched == 100
+    assert store.proxy.fetched_bytes() - fetched == 100
     assert faulty.seen("GET", "")
     # A listing that was refused is tried again once in each TTL.
     assert may_list or len(faulty.seen("GET", "")) <= 3 + time.monotonic() - began
 
 
 def test_entries_within_their_ttl_are_served_while_the_origin_is_down(faulty_store, faulty):
-    store = faulty_store(ttl="2h", origin_timeout="1s")
+    store = faulty_store(ttl="2h", origin_timeout=SHORT_TIMEOUT)
     objects = {str(size): store.cache(str(size), noise(size)) for size in SIZES}
     listing = store.listing()
     faulty.stop()
@@ -143,7 +140,7 @@ def test_entries_within_their_ttl_are_served_while_the_origin_is_down(faulty_sto
 @pytest.mark.parametrize(("serve_stale", "status"), [(None, 503), ("100ms", 503), ("1h", 200)])
 @pytest.mark.parametrize("outage", [FaultyOrigin.stop, lambda origin: origin.inject(Refuse())])
 def test_older_entries_are_served_only_by_choice(faulty_store, faulty, serve_stale, status, outage):
-    store = faulty_store(ttl="100ms", origin_timeout="1s", serve_stale=serve_stale)
+    store = faulty_store(ttl="100ms", origin_timeout=SHORT_TIMEOUT, serve_stale=serve_stale)
     store.cache("k", b"data")
     outage(faulty)
     time.sleep(0.3)

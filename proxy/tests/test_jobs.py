@@ -7,6 +7,7 @@ import pytest
 from samples import Job, body_of, frames, lay_out, numbered, unique, write
 
 from harness import Hold, Keys, Proxy, Refuse, wait_until
+from harness.faults import SHORT_TIMEOUT
 
 INVALID = (400, "InvalidRequest")
 OTHER_ROUTES = {
@@ -257,7 +258,7 @@ def test_a_job_beyond_the_job_memory_is_refused(serve, root):
 
 
 def test_an_origin_that_is_down_is_503_and_the_job_can_be_made_later(serve, minio, faulty):
-    proxy, bucket = serve(faulty, origin_timeout="500ms"), minio.bucket({"a": b"a"})
+    proxy, bucket = serve(faulty, origin_timeout=SHORT_TIMEOUT), minio.bucket({"a": b"a"})
     faulty.inject(Refuse(500, "InternalError"))
     assert proxy.post("/job", {"job": "j", "bucket": bucket}).error == (503, "OriginUnavailable")
     faulty.heal()

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import MIB, Cut, Delay, Drop, Hold, Redirect, Refuse, Stall, free_port, wait_until
+from harness.faults import SHORT_TIMEOUT
 from harness.store import VIA_S3S, Bucket, noise
 
+# For tests in which no request has to succeed.
 IMPATIENT = {"origin_timeout": "1s"}
 
 
@@ -120,7 +122,7 @@ def test_an_unreachable_origin_gives_an_s3_error(serve):
 @pytest.mark.parametrize("fault", [Cut(400), Stall(after=400)], ids=str)
 @pytest.mark.parametrize("size", [1000, 3 * MIB])
 def test_part_of_a_body_is_never_cached_or_served_as_the_whole(faulty_store, faulty, fault, size):
-    store = faulty_store(**IMPATIENT)
+    store = faulty_store(origin_timeout=SHORT_TIMEOUT)
     data = store.plant("k", noise(size))
     faulty.inject(fault, "GET", "k")
     queries = ["", VIA_S3S, "versionId=null"]
@@ -140,7 +142,7 @@ def test_a_body_that_is_cut_once_is_fetched_again(faulty_store, faulty, size):
 
 
 def test_a_failure_in_mid_body_breaks_the_connection(faulty_store, faulty):
-    store = faulty_store(**IMPATIENT)
+    store = faulty_store(origin_timeout=SHORT_TIMEOUT)
     data = store.plant("k", noise(8 * MIB))
     assert store.get("k", {"range": f"bytes=0-{MIB - 1}"}).body == data[:MIB]
     faulty.inject(Refuse(), "GET", "k")
@@ -203,4 +205,4 @@ def test_later_blocks_are_fetched_in_parallel_and_pinned_to_the_etag(faulty_stor
         assert read.result().body == data
     etags = [request.headers["if-match"] for request in faulty.seen("GET", "k")]
     assert set(etags[1:]) == {store.head("k").etag}
-    assert store.proxy.metric("awning_origin_bytes_total", op="GetObject") <= len(data) + 2 * MIB
+    assert store.proxy.fetched_bytes() <= len(data) + 2 * MIB

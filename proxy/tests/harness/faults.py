@@ -17,6 +17,8 @@ from urllib.parse import parse_qsl, unquote
 from harness.client import Client, Response
 from harness.signing import Keys
 
+# An `--origin-timeout` for a test that waits it out, yet also needs answers on a busy machine.
+SHORT_TIMEOUT = "4s"
 HOP_BY_HOP = ("connection", "transfer-encoding", "content-length", "expect")
 
 

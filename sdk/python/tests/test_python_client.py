@@ -144,9 +144,10 @@ def test_a_broken_exchange_is_retried(relay, url, fault):
 def test_only_the_samples_that_the_origin_failed_are_read_again(serve, minio, faulty):
     proxy = serve(faulty, origin_timeout="300ms")
     bucket = minio.bucket({"a": b"a", "b": b"b", "c": b"c"})
+    awning.Client(proxy.url).read(bucket, ["a", "c"])  # Cached, they cannot miss that timeout.
     faulty.inject(Refuse(), "GET", "b")
     with pytest.raises(awning.UnavailableError, match="'b'"):
-        awning.Client(proxy.url, timeout=2).read(bucket, ["b"])
+        awning.Client(proxy.url, timeout=5).read(bucket, ["b"])
     with FaultyOrigin(proxy) as relay:
         asked = []
 

@@ -139,7 +139,7 @@ def test_an_epoch_goes_on_through_a_restart_though_a_key_was_added(small_proxy, 
 
 
 def test_a_proxy_that_stays_down_ends_the_epoch_with_its_address(small_proxy, url):
-    loader = loader_for(url, client=awning.Client(timeout=3), num_workers=1)
+    loader = loader_for(url, client=awning.Client(timeout=8), num_workers=1)
     batches = iter(loader)
     next(batches)
     small_proxy.kill()
