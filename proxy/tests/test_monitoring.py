@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -64,8 +65,8 @@ def prometheus_for(proxy, folder):
     client = Client(f"http://127.0.0.1:{free_port()}")
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
 
-    def query(expression):
-        reply = client.request("GET", "/api/v1/query?" + urlencode({"query": expression}))
+    def query(expression, **options):
+        reply = client.request("GET", "/api/v1/query?" + urlencode({"query": expression} | options))
         return reply.ok().json()["data"]["result"]
 
     def is_ready():
@@ -82,6 +83,13 @@ def prometheus_for(proxy, folder):
             process.kill()
 
 
+def scrape_after(query, moment):
+    """The time of a later scrape that saw the whole job."""
+    whole = "sum(awning_importance_samples_total) == 128"
+    found = wait_until(lambda: query(f"timestamp(up) > {moment} and on() {whole}"), "a scrape")
+    return found[0]["value"][1]
+
+
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     """A proxy with every optional metric, and a Prometheus that saw it before and after a job."""
@@ -96,8 +104,12 @@ def watched(tmp_path_factory):
         job = Job(proxy.s3, lay_out(root, numbered(64)), job=JOB)
         for epoch in range(2):
             job.train(epoch)
-        wait_until(lambda: query("sum(awning_importance_samples_total) == 128"), "another scrape")
-        yield proxy, query
+        # A rate needs two scrapes. A later one may time out and blank every series, so all queries
+        # ask about the moment of the second.
+        moment = 0
+        for _ in range(2):
+            moment = scrape_after(query, moment)
+        yield proxy, partial(query, time=moment)
 
 
 def test_promtool_accepts_the_metrics_and_the_configuration(watched, serve, root):

@@ -15,9 +15,9 @@ def bucket(origin):
     return lay_out(origin, numbered(N), SIZE)
 
 
-def settled_fetches(proxy):
-    """The count of fetches, once prefetch has begun and twelve looks in a row agree."""
-    wait_until(proxy.fetches, "prefetch to begin")
+def settled_fetches(proxy, least):
+    """The count of fetches, once it has reached `least` and twelve looks in a row agree."""
+    wait_until(lambda: proxy.fetches() >= least, f"{least} fetches")
     counts = []
 
     def steady():
@@ -46,7 +46,7 @@ def test_a_prefetched_read_is_never_a_hit_but_the_next_one_is(serve, origin, buc
 def test_a_job_without_a_plan_fetches_nothing(serve, origin, bucket):
     proxy = serve(origin)
     Job(proxy.s3, bucket).read([7])
-    assert settled_fetches(proxy) == 1
+    assert settled_fetches(proxy, 1) == 1
 
 
 @pytest.mark.parametrize("reader", ["batch", "get"])
@@ -57,7 +57,7 @@ def test_prefetch_is_bounded_displaces_nothing_and_follows_the_reader(
     job = Job(proxy.s3, bucket, sampling="uniform")
     ids = job.ids(0)
     job.read(ids[:1])
-    assert settled_fetches(proxy) <= 1 + WINDOW
+    assert settled_fetches(proxy, 1) <= 1 + WINDOW
     assert proxy.metric("awning_cache_objects") == 1
     for batch in chunks(ids[1:800], 16):
         if reader == "batch":
@@ -65,7 +65,7 @@ def test_prefetch_is_bounded_displaces_nothing_and_follows_the_reader(
         else:
             for at in batch:
                 proxy.s3.get(bucket, job.keys[at]).ok()
-    assert 1 + WINDOW < settled_fetches(proxy) <= 800 + WINDOW
+    assert settled_fetches(proxy, 2 + WINDOW) <= 800 + WINDOW
     before = reads(proxy)["prefetched"]
     job.read(ids[800:816])
     assert reads(proxy)["prefetched"] == before + 16
@@ -76,7 +76,7 @@ def test_prefetch_starts_where_an_installed_plan_resumes(serve, origin, bucket):
     job = Job(proxy.s3, bucket)
     ids = job.ids(2, ids=list(range(N)), start=3000)
     job.read(ids[:1])
-    settled_fetches(proxy)
+    settled_fetches(proxy, 100)
     job.read(ids[1:17])
     assert reads(proxy) == {"hit": 0, "prefetched": 16, "miss": 1}
     assert proxy.s3.get(bucket, job.keys[0]).source == "miss"
@@ -100,7 +100,7 @@ def test_a_missing_sample_does_not_hold_prefetch_up(serve, origin, bucket):
     job = Job(proxy.s3, bucket, keys=["absent", *numbered(9)])
     job.plan(0, ids=[1, 0, *range(2, 10)])
     job.read([1])
-    assert settled_fetches(proxy) == 10
+    assert settled_fetches(proxy, 10) == 10
     job.read(list(range(2, 10)))
     assert reads(proxy)["prefetched"] == 8
 

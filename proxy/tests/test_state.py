@@ -101,13 +101,16 @@ def test_each_plan_is_durable_before_it_is_handed_out(proxy, bucket):
 def test_scores_and_coverage_survive(proxy, folder, bucket, ending):
     job = Job(proxy.s3, bucket)
     job.plan(0)
+    log = log_of_the_job(folder)
+    unscored = log.stat().st_size
     job.report(IDS[:60], [number / 7 for number in IDS[:60]])
     if ending == "a plan":
         job.plan(1)
     before = facts(proxy, job)
     assert (before["scored"], before["hardest"][0]["id"]) == (60, 59)
     if ending == "a few seconds":
-        wait_until(lambda: time.time() - log_of_the_job(folder).stat().st_mtime > 2.5, "quiet")
+        wait_until(lambda: log.stat().st_size > unscored, "the scores to be saved")
+        wait_until(lambda: time.time() - log.stat().st_mtime > 2.5, "quiet")
     elif ending == "a clean stop":
         assert proxy.stop() == 0
     proxy.restart()
