@@ -12,6 +12,7 @@ transform = v2.Compose(
 
 
 def perceptron(classes: int) -> nn.Module:
+    torch.manual_seed(0)
     return nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 128), nn.ReLU(), nn.Linear(128, classes))
 
 
