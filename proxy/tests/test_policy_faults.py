@@ -31,11 +31,6 @@ KEYS = numbered(100)
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def bucket(origin):
     return lay_out(origin, KEYS, SIZE)
 

@@ -13,11 +13,6 @@ os.register_at_fork(before=gc.collect)
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    return tmp_path_factory.mktemp("origin")
-
-
-@pytest.fixture(scope="module")
 def shared_proxy(origin):
     with Proxy(origin) as proxy:
         yield proxy
