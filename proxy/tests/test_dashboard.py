@@ -297,3 +297,14 @@ def test_a_cluster_shows_its_nodes(root, tmp_path, visit):
         expect(rows).to_contain_text(["50.0%", "50.0%"])
         other.stop()
         expect(rows).to_have_count(1)
+
+
+def test_a_miss_that_a_peer_fetched_saves_no_bytes(root, tmp_path, visit):
+    keys = numbered(32)
+    bucket = lay_out(root, keys, 1024)
+    with pooled(root, tmp_path, 2) as cluster:
+        here, other = cluster.nodes
+        for key in keys * 2:
+            here.s3.get(bucket, key).ok()
+        assert other.fetches() > 0
+        expect(visit(here).locator("#saved .legend")).to_have_text("served 64 KiBfetched 32 KiB")

@@ -12,18 +12,22 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 export function parseCounters(text) {
   const bySource = () => Object.fromEntries(SOURCES.map((source) => [source, 0]));
   const counters = { reads: bySource(), bytes: bySource(), buckets: new Map(), fetched: 0, errors: 0 };
+  let nodes = 1;
   for (const [, name, labelText = "", valueText] of text.matchAll(SAMPLE)) {
     const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((match) => match.slice(1)));
     const value = Number(valueText);
     if (name === "awning_reads_total") counters.reads[labels.source] = value;
     if (name === "awning_read_bytes_total") counters.bytes[labels.source] = value;
     if (name === "awning_origin_bytes_total" && labels.op === "GetObject") counters.fetched = value;
+    if (name === "awning_cluster_nodes") nodes = value;
     if (name === "awning_requests_total" && labels.status >= 500) counters.errors += value;
     if (name === "awning_request_duration_seconds_bucket" && READ_OPS.includes(labels.op)) {
       const bound = labels.le === "+Inf" ? Infinity : Number(labels.le);
       counters.buckets.set(bound, (counters.buckets.get(bound) ?? 0) + value);
     }
   }
+  // A miss that a peer fetched is not among this node's own bytes from the origin.
+  if (nodes > 1) counters.fetched = Math.max(counters.fetched, counters.bytes.miss + counters.bytes.prefetched);
   return counters;
 }
 
