@@ -58,7 +58,7 @@ def test_the_guide_puts_a_new_policy_in_force(serve, root, shell):
     for line in ("1 passed", "my-policy passes", "Shadow: my-policy", "(largest=500000), active"):
         assert line in output
     policy = policy_of(proxy)
-    assert (policy["name"], policy["params"]) == ("my-policy", {"largest": 2_000_000})
+    assert (policy["name"], policy["params"]) == ("my-policy", {"largest": 250_000})
     with Reader(proxy) as reader:
         for key in keys:
             reader.read(bucket, key, 10_000)

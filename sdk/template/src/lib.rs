@@ -3,7 +3,7 @@
 use awning_policy::{Entry, Eviction, Id, Param, Queue, Setup, policy};
 
 const LARGEST: Param<u32> =
-    Param::integer("largest", 2_000_000, 1, u32::MAX, "Bytes above which an entry may not evict others");
+    Param::integer("largest", 250_000, 1, u32::MAX, "Bytes above which an entry may not evict others");
 
 struct Policy {
     queue: Queue,
