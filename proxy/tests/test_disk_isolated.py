@@ -1,6 +1,9 @@
-"""Cases that need mounts or a second host. Each runs in namespaces of its own."""
+"""Cases that need mounts, a sandbox or a second host. Each runs in namespaces of its own."""
 
+import ctypes
+import errno
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +56,27 @@ def test_a_file_system_that_refuses_o_direct_is_used_through_the_page_cache(root
         reader = awning.DirectReader(bucket, client=awning.Client(proxy.url))
         batch = reader.read_into(KEYS[:1], awning.host_buffer(32 * KIB))
         assert (batch.paths, batch[0]) == (["buffered"], body_of(KEYS[0], SIZE))
+
+
+def forbid_io_uring():
+    """For this process and its children, with a seccomp filter, as Docker does."""
+    load_number, skip_unless, give, io_uring_setup = 0x20, 0x15, 0x06, 425
+    steps = [(load_number, 0, 0, 0), (skip_unless, 0, 1, io_uring_setup)]
+    steps += [(give, 0, 0, 0x0005_0000 | errno.EPERM), (give, 0, 0, 0x7FFF_0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program, set_seccomp = struct.pack("HP", len(steps), ctypes.addressof(code)), 22
+    assert ctypes.CDLL(None).prctl(set_seccomp, ctypes.c_ulong(2), program) == 0
+
+
+@in_namespaces
+def test_disk_hits_need_no_io_uring(root, network):
+    forbid_io_uring()
+    bucket = lay_out(root, KEYS, SIZE)
+    with Proxy(root, disk_dir=root.parent / "disk", disk="8MiB") as proxy:
+        warm(proxy, bucket)
+        restart_cleanly(proxy)
+        assert assert_reads(proxy, bucket) == len(KEYS)
+        assert (disk_errors(proxy), proxy.log.count("cannot use io_uring")) == (0, 1)
 
 
 @in_namespaces

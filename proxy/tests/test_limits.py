@@ -6,6 +6,7 @@ import resource
 import select
 import signal
 import socket
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from policy_modules import LRU, policy_of
 from samples import Job, lay_out, numbered, shard, write
 
 from harness import KIB, MIB, Client, Response, wait_until
+from harness.disk import places, wait_for_disk, warm
 from harness.store import VIA_S3S, noise
 
 RESIDENT_CAP = 256 * MIB
@@ -203,6 +205,16 @@ def test_a_batch_may_have_as_many_items_as_the_limit(capped, tmp_path, flags, li
     assert_names(proxy.post("/batch", by_key), "--max-batch")
 
 
+def test_a_reply_of_locate_may_have_65536_extents(capped, root, tmp_path):
+    bucket = write(root, "large", {"four": noise(4 * MIB), "five": noise(4 * MIB + 1)})
+    proxy = capped(disk_dir=tmp_path / "disk", disk="32MiB", direct_reads=True, max_batch=16_384)
+    warm(proxy, bucket)
+    wait_for_disk(proxy, 4 + 5 + 2)
+    keys = ["four"] * 16_383
+    assert sum(len(it["extents"]) for it in places(proxy, bucket, [*keys, "four"])) == 65_536
+    assert_names(proxy.post("/locate", {"bucket": bucket, "keys": [*keys, "five"]}), "--max-batch")
+
+
 @pytest.mark.parametrize("query", ["", f"?{VIA_S3S}"])
 def test_a_request_head_may_take_128_kibibytes(capped, dial, query):
     def of_size(size):
@@ -269,6 +281,60 @@ def test_at_the_limit_a_connection_that_does_nothing_gives_way(capped, dial, sen
     assert [finish_post(sock).status for sock in working] == [200] * 2
 
 
+def test_at_the_limit_trickling_bodies_give_way_and_a_steady_one_stays(capped, dial, root):
+    def newcomers_fit():
+        steady.sendall(b" " * 64 * KIB)
+        with suppress(ConnectionError):
+            trickling.sendall(b" ")
+        sock = dial(proxy.url, head("POST /job", "content-length: 9", "expect: 100-continue"))
+        if sock.recv(12) == b"HTTP/1.1 100":
+            newcomers.append(sock)
+        time.sleep(0.2)
+        return len(newcomers) == 3
+
+    write(root, "data", {"large": noise(32 * MIB)})
+    proxy, newcomers = capped(max_connections=4), []
+    steady = dial(proxy.url, head("POST /job", "transfer-encoding: chunked") + b"10000000\r\n")
+    trickling = dial(proxy.url, head("PUT /data/new", "content-length: 100000"))
+    unread = [dial(proxy.url, head(f"GET /data/large{query}")) for query in ("", f"?{VIA_S3S}")]
+    assert [sock.recv(12) for sock in unread] == [b"HTTP/1.1 200"] * 2
+    wait_until(newcomers_fit, "three slow clients to give way")
+    assert not has_spoken(steady)
+    assert until_closed(trickling) == b""
+    assert all(len(until_closed(sock)) < 32 * MIB for sock in unread)
+    assert not (root / "data/new").exists()
+
+
+def test_the_admin_port_takes_1024_connections(capped, dial):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    proxy = capped(header_timeout="10m")
+    held = [dial(proxy.admin_url, head("GET /healthz")) for _ in range(1024)]
+    assert {reply_on(sock).status for sock in held} == {200}
+    assert until_closed(dial(proxy.admin_url)) == b""
+    assert proxy.s3.get("data", "k").body == b"data"
+
+
+def test_a_body_may_stand_still_for_most_of_a_minute_and_no_longer(capped, dial, root):
+    def begin():
+        posting = dial(proxy.admin_url, head("POST /invalidate", f"content-length: {len(body)}"))
+        return begin_post(dial, proxy, KIB), posting, dial(proxy.url, head("GET /data/large"))
+
+    write(root, "data", {"large": (large := noise(32 * MIB))})
+    proxy, body = capped(), b'{"bucket": "none"}'
+    (job, admin, read), (late_job, late_admin, late_read) = begin(), begin()
+    time.sleep(50)
+    admin.sendall(body)
+    assert (finish_post(job).status, reply_on(admin).status) == (200, 200)
+    assert reply_on(read).body == large
+    assert reply_on(late_job).error == (400, "RequestTimeout")
+    assert reply_on(late_admin).status == 400
+    job.close()
+    read.close()
+    wait_until(lambda: proxy.metric("awning_connections") == 0, "the reader to be cut off")
+    assert len(until_closed(late_read)) < len(large)
+
+
 def test_slow_and_silent_connections_leave_room_for_others(capped, dial, root):
     write(root, "data", {"large": (large := noise(16 * MIB))})
     proxy = capped(memory="8MiB", header_timeout="10m")
@@ -315,7 +381,7 @@ def test_a_head_cannot_gain_time_by_trickling(capped, dial):
 
 
 def test_the_header_timeout_spares_an_idle_connection_and_a_slow_body(capped, dial):
-    proxy = capped(header_timeout="1s")
+    proxy = capped(header_timeout="3s")
     idle, posting = dial(proxy.url, GET), begin_post(dial, proxy, KIB)
     assert reply_on(idle).body == b"data"
     until_closed(dial(proxy.url))
@@ -336,7 +402,7 @@ def test_an_idle_job_expires_and_one_in_use_stays(capped):
         used.report([0], [1])
         return [job["job"] for job in proxy.status()["jobs"]] == [used.name]
 
-    proxy = capped(job_expiry="3s")
+    proxy = capped(job_expiry="8s")
     used, idle = Job(proxy.s3, "data"), Job(proxy.s3, "data")
     wait_until(only_the_used_one_is_left, "the idle job to expire")
     assert idle.post("/plan", epoch=0).error == (404, "UnknownJob")
@@ -359,3 +425,13 @@ def test_sigterm_finishes_bodies_in_both_directions_and_drops_idle_connections(c
     assert (reply_on(writing).status, finish_post(posting).status) == (200, 200)
     assert reply_on(reading).body == large
     assert (proxy.process.wait(60), (root / "data/new").read_bytes()) == (0, b"new")
+
+
+def test_sigterm_waits_for_a_slow_request_but_not_for_ever(capped, dial):
+    proxy = capped()
+    slow, endless = begin_post(dial, proxy, KIB), begin_post(dial, proxy, KIB)
+    proxy.process.send_signal(signal.SIGTERM)
+    time.sleep(15)
+    assert finish_post(slow).status == 200
+    assert (until_closed(endless), proxy.process.wait(60)) == (b"", 0)
+    assert "stopping anyway" in proxy.log

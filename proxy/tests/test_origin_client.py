@@ -161,6 +161,14 @@ def test_an_origin_that_ignores_ranges_causes_no_wrong_byte(faulty_store, faulty
         assert store.body_or_failure("k") in (None, data)
 
 
+def test_a_connection_on_which_a_body_was_refused_is_not_used_again(faulty_store, faulty):
+    store = faulty_store()
+    faulty.inject(Refuse(412, "PreconditionFailed"), "PUT")
+    assert {store.put("k", b"data").status for _ in range(20)} == {412}
+    # The pool may take one back before the refusal has been read, but only by a rare race.
+    assert len({request.port for request in faulty.seen("PUT")}) > 10
+
+
 def test_connections_to_the_origin_are_reused(faulty_store, faulty, minio):
     store = faulty_store()
     minio.fill(store.name, {f"k{number}": b"data" for number in range(100)})

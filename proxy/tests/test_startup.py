@@ -186,3 +186,10 @@ def test_a_command_names_the_proxy_that_it_cannot_reach():
     url = f"http://127.0.0.1:{free_port()}"
     done = run_awning("status", "--admin", url)
     assert (done.returncode, len(done.stderr.splitlines()), url in done.stderr) == (1, 1, True)
+
+
+def test_an_endpoint_variable_that_aws_as_the_origin_ignores_is_named(serve):
+    env = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
+    # It only starts, so nothing is sent to AWS.
+    proxy = serve("s3://", env=env | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+    assert "AWS_ENDPOINT_URL is not used" in proxy.log

@@ -1,7 +1,7 @@
 //! The data port's open connections: how many there may be, and how long each may wait for a request.
 //!
-//! A sweep times them all from outside, so a request sets no timer. At the cap, one that only waits gives
-//! way to a new one, so silent clients cannot lock others out.
+//! A sweep times them all from outside, so a request sets no timer. At the cap, one that only waits, or
+//! whose body only trickles, gives way to a new one. So silent and slow clients cannot lock others out.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +15,8 @@ use super::args::Limits;
 pub(super) const SWEEP: Duration = Duration::from_millis(200);
 /// A connection that has waited for less does not give way.
 const GRACE: Duration = Duration::from_secs(1);
+/// A client is slow if it has kept a body waiting for this long, and sent or taken fewer bytes than this.
+const SLOW: (Duration, u64) = (Duration::from_secs(10), 64 << 10);
 
 struct Open {
     activity: Arc<Activity>,
@@ -22,6 +24,30 @@ struct Open {
     /// As the sweeps saw it.
     phase: Phase,
     since: Instant,
+    /// While a body waits for the client: its progress when it was last seen to keep up, and when that was.
+    kept_up: Option<(u64, Instant)>,
+}
+
+impl Open {
+    fn look(&mut self, now: Instant) {
+        let phase = self.activity.phase();
+        if std::mem::replace(&mut self.phase, phase) != phase {
+            self.since = now;
+        }
+        self.kept_up = self.activity.progress().map(|moved| {
+            self.kept_up.filter(|&(before, _)| moved.wrapping_sub(before) < SLOW.1).unwrap_or((moved, now))
+        });
+    }
+
+    /// If it must give way, its place in the order. Those that have no request to lose go first.
+    fn turn_to_go(&self, now: Instant) -> Option<(bool, Instant)> {
+        let (since, grace) = match self.phase {
+            Phase::Busy => (self.kept_up?.1, SLOW.0),
+            _ => (self.since, GRACE),
+        };
+        (now - since > grace && self.phase == self.activity.phase())
+            .then_some((self.phase == Phase::Busy, since))
+    }
 }
 
 pub(super) struct Crowd<'a> {
@@ -52,11 +78,8 @@ impl<'a> Crowd<'a> {
     pub(super) fn sweep(&mut self) {
         let now = Instant::now();
         self.open.retain_mut(|open| {
-            let phase = open.activity.phase();
-            if std::mem::replace(&mut open.phase, phase) != phase {
-                open.since = now;
-            }
-            match phase {
+            open.look(now);
+            match open.phase {
                 Phase::Head(_) | Phase::Idle(_) if self.is_closing && open.since < now => open.task.abort(),
                 Phase::Head(_) if now - open.since > self.limits.header_timeout => open.task.abort(),
                 Phase::Idle(_) if now - open.since > self.limits.idle_timeout => open.task.abort(),
@@ -84,10 +107,9 @@ impl<'a> Crowd<'a> {
         if self.open.len() < self.most {
             return true;
         }
-        let waits =
-            |&(_, open): &(usize, &Open)| open.phase != Phase::Busy && open.phase == open.activity.phase();
-        let longest = self.open.iter().enumerate().filter(waits).min_by_key(|(_, open)| open.since);
-        let found = longest.filter(|(_, open)| open.since.elapsed() > GRACE).map(|(at, _)| at);
+        let now = Instant::now();
+        let turns = self.open.iter().enumerate().filter_map(|(at, open)| Some((open.turn_to_go(now)?, at)));
+        let found = turns.min().map(|(_, at)| at);
         match found {
             Some(at) => self.open.swap_remove(at).task.abort(),
             None => counter!("awning_connections_refused_total").increment(1),
@@ -96,6 +118,12 @@ impl<'a> Crowd<'a> {
     }
 
     pub(super) fn add(&mut self, activity: Arc<Activity>, task: AbortHandle) {
-        self.open.push(Open { phase: activity.phase(), activity, task, since: Instant::now() });
+        self.open.push(Open {
+            phase: activity.phase(),
+            activity,
+            task,
+            since: Instant::now(),
+            kept_up: None,
+        });
     }
 }

@@ -30,6 +30,15 @@ pub(super) async fn open_origin(args: &Args) -> Result<(Origin, String)> {
         std::fs::create_dir_all(DEFAULT_ORIGIN)
             .with_context(|| format!("cannot make {DEFAULT_ORIGIN}; give --origin"))?;
     }
+    // It cannot be followed, since it often names this very proxy.
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|url| !url.is_empty());
+    if location == "s3://"
+        && let Some(name) = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].into_iter().find(is_set)
+    {
+        tracing::warn!(
+            "{name} is not used, and s3:// is AWS itself; for another server, give its URL as --origin"
+        );
+    }
     let config = awning_origin::Config {
         location,
         ca_file: ca_file(&args.origin_ca),
@@ -146,9 +155,7 @@ fn store(Settings { args, cluster_secret, .. }: &Settings, origin: &str, member:
         return Ok(Store::Folder(Arc::new(Logs::open(Folder::open(path, Kind::State, origin)?)?)));
     };
     if args.disk.state_dir.is_some() {
-        tracing::warn!(
-            "--state-dir is not used: in a cluster Valkey holds the state, so turn on its persistence"
-        );
+        tracing::warn!("--state-dir is not used: in a cluster, Valkey and the nodes hold the state");
     }
     let ca_file = ca_file(&args.cluster.cluster_ca);
     // Nodes often share one self-signed certificate.

@@ -44,6 +44,8 @@ impl Workers {
                 (Worker { cpus, runtime: runtime.handle().clone(), load: Arc::new(()) }, node.clone());
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
                 node.pin_thread();
+                // Or a hit would wait for a swap, or a trainer's decoding, to finish its turn on the CPU.
+                awning_numa::take_short_turns();
                 awning_engine::set_worker_node(node.id);
                 runtime.block_on(std::future::pending::<()>());
             })?;

@@ -54,6 +54,10 @@ impl Error {
         Self::new(503, "ServiceUnavailable", message)
     }
 
+    pub fn slow_down(message: impl Into<String>) -> Self {
+        Self::new(503, "SlowDown", message)
+    }
+
     pub fn no_such_key(key: &str) -> Self {
         Self::new(404, "NoSuchKey", "The specified key does not exist.").with("Key", key)
     }

@@ -14,7 +14,8 @@ pub use conditions::{Conditions, Verdict, same_etag};
 pub use error::{Error, Result};
 pub use meta::Meta;
 pub use name::{
-    ObjectName, check_bucket_name, check_confined, encode_path, encode_query, is_bucket_name, key_hash,
+    MAX_KEY, ObjectName, check_bucket_name, check_confined, encode_path, encode_query, is_bucket_name,
+    key_hash,
 };
 pub use op::{Effect, Op};
 pub use pool::Pooled;

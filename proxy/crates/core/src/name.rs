@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
+/// The bytes of the longest key that S3 allows.
+pub const MAX_KEY: usize = 1024;
+
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const PATH: &AsciiSet = &QUERY.remove(b'/');
 
@@ -44,7 +47,7 @@ pub fn check_confined(key: &str) -> crate::Result<()> {
 /// Picks a cache key's partition, and names it to policies and jobs.
 #[inline]
 pub fn key_hash(key: &[u8]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(key)
+    twox_hash::XxHash3_64::oneshot(key)
 }
 
 /// `bucket/key`, which is also the cache key of an object that is cached whole.

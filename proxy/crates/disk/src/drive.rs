@@ -43,7 +43,7 @@ pub struct Config {
 }
 
 /// Bytes that wait to be offered to the drive.
-pub struct Fill {
+pub(crate) struct Fill {
     pub(crate) key: Arc<[u8]>,
     pub(crate) meta: Vec<u8>,
     pub(crate) data: Bytes,
@@ -115,10 +115,19 @@ impl Drive {
         (self.segments.path(record.extent.pages.start), offset(record.extent.pages.start))
     }
 
-    /// Calls `then` on a reader's thread. It gets `None` if the data is damaged, and the entry is then gone.
-    pub fn read(&self, record: Shared<Record>, then: impl FnOnce(Option<Bytes>) + Send + 'static) {
+    /// Gives `None` if the data is damaged, and the entry is then gone. A caller on the drive's `node` reads
+    /// for itself. The drive's readers serve the others, and have the last word on any trouble.
+    pub async fn read(&self, record: Shared<Record>, node: Option<u32>) -> Option<Bytes> {
         self.index.record_hit(&record);
-        self.reads.add((record, Box::new(then)));
+        if self.node.id.is_none_or(|own| Some(own) == node)
+            && let Some(data) = self.segments.read_by_ring(record.extent.pages.start, record.data_len()).await
+            && record.vouches_for(&data)
+        {
+            return Some(data);
+        }
+        let (reply, answer) = oneshot::channel();
+        self.reads.add((record, reply));
+        answer.await.ok()
     }
 
     /// Whether a caller that can wait should do so before its next `write`.
@@ -149,11 +158,11 @@ impl Drive {
 
 fn read(wanted: &Reads, segments: &Segments, index: &Index<Record>, orders: &Sender<Order>) {
     loop {
-        let (record, then) = wanted.next();
+        let (record, reply) = wanted.next();
         let page = record.extent.pages.start;
         let (trouble, cause) = match segments.read(page, record.data_len()) {
-            Ok(data) if xxhash_rust::xxh3::xxh3_64(&data) == record.checksum() => {
-                then(Some(data));
+            Ok(data) if record.vouches_for(&data) => {
+                let _ = reply.send(data);
                 continue;
             }
             Ok(_) => (Trouble::Checksum, format!("\"{}\" has changed", record.key().escape_ascii())),
@@ -162,7 +171,6 @@ fn read(wanted: &Reads, segments: &Segments, index: &Index<Record>, orders: &Sen
         trouble.report(&segments.path(page), cause);
         index.withdraw(&record);
         let _ = orders.send(Box::new(move |keeper| keeper.discard(&record)));
-        then(None);
     }
 }
 

@@ -2,7 +2,7 @@
 //! the payload. The checksum's seed is the file's own, so a key cannot pose as a frame.
 
 use bytes::Buf;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 const MAGIC: &[u8; 4] = b"AWF1";
 pub(crate) const HEAD: usize = 20;
@@ -11,7 +11,7 @@ pub(crate) fn head(payload: &[u8], seed: u64) -> [u8; HEAD] {
     let mut head = [0; HEAD];
     head[..4].copy_from_slice(MAGIC);
     head[4..12].copy_from_slice(&(payload.len() as u64).to_le_bytes());
-    head[12..].copy_from_slice(&xxh3_64_with_seed(payload, seed).to_le_bytes());
+    head[12..].copy_from_slice(&XxHash3_64::oneshot_with_seed(seed, payload).to_le_bytes());
     head
 }
 
@@ -19,7 +19,8 @@ pub(crate) fn head(payload: &[u8], seed: u64) -> [u8; HEAD] {
 pub(crate) fn payload(bytes: &[u8], seed: u64) -> Option<&[u8]> {
     let mut rest = bytes.strip_prefix(MAGIC)?;
     let (length, checksum) = (rest.try_get_u64_le().ok()?, rest.try_get_u64_le().ok()?);
-    rest.get(..length.try_into().ok()?).filter(|payload| xxh3_64_with_seed(payload, seed) == checksum)
+    rest.get(..length.try_into().ok()?)
+        .filter(|payload| XxHash3_64::oneshot_with_seed(seed, payload) == checksum)
 }
 
 /// How far it is from the damage at the start of `bytes` to what may be the next frame.

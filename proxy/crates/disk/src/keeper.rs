@@ -12,11 +12,12 @@ use awning_cache::{Books, Cached, Shared};
 use awning_core::key_hash;
 use awning_core::policy::EntryId;
 
+use crate::drive::Fill;
 use crate::journal::{self, Journal, Stored};
 use crate::meters::Trouble;
 use crate::segments::{Buffer, Segments, offset};
 use crate::space::{Extent, PAGE, SEGMENT_PAGES, Space, pages};
-use crate::{Config, Fill, Folder, Record, Set};
+use crate::{Config, Folder, Record, Set};
 
 /// About what an entry takes of memory, with a usual key and headers.
 const RECORD_MEMORY: u64 = 320;
@@ -225,7 +226,7 @@ impl Keeper {
             return None;
         };
         let (Fill { key, meta, sample, checked, .. }, page) = (fill, extent.pages.start);
-        let checksum = xxhash_rust::xxh3::xxh3_64(&fill.data);
+        let checksum = twox_hash::XxHash3_64::oneshot(&fill.data);
         let stored =
             Stored { key, meta, sample: *sample, page, len: len as u32, checksum, checked: *checked };
         Some(self.hold(&stored, id, extent))

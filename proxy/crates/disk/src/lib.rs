@@ -11,10 +11,11 @@ mod logs;
 mod meters;
 mod reads;
 mod record;
+mod ring;
 mod segments;
 mod space;
 
-pub use drive::{Config, Drive, Fill};
+pub use drive::{Config, Drive};
 pub use folder::{Folder, Kind, OpenError, Set};
 pub use keeper::Keeper;
 pub use logs::Logs;

@@ -6,11 +6,12 @@ use std::collections::VecDeque;
 
 use awning_cache::Shared;
 use bytes::Bytes;
+use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 
 use crate::Record;
 
-type Read = (Shared<Record>, Box<dyn FnOnce(Option<Bytes>) + Send>);
+type Read = (Shared<Record>, oneshot::Sender<Bytes>);
 
 #[derive(Default)]
 pub(crate) struct Reads {

@@ -60,6 +60,10 @@ impl Record {
         self.checksum
     }
 
+    pub(crate) fn vouches_for(&self, data: &[u8]) -> bool {
+        twox_hash::XxHash3_64::oneshot(data) == self.checksum
+    }
+
     /// When the origin last vouched for it, in nanoseconds since 1970. 0 if it must be revalidated.
     pub fn checked(&self) -> u64 {
         self.checked.load(Relaxed)

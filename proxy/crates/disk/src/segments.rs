@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use awning_core::Pooled;
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use crate::space::{PAGE, SEGMENT_PAGES, pages};
 
 pub(crate) struct Segments {
     folder: PathBuf,
-    files: Vec<OnceLock<File>>,
+    files: Vec<OnceLock<Arc<File>>>,
     mode: u32,
     /// False where the file system refuses `O_DIRECT`.
     pub(crate) is_direct: bool,
@@ -36,6 +36,10 @@ impl Buffer {
 
     pub(crate) fn pages(&mut self) -> &mut [u8] {
         &mut self.bytes[self.pages.clone()]
+    }
+
+    fn first(self, len: usize) -> Bytes {
+        self.bytes.freeze(self.pages.start..self.pages.start + len)
     }
 }
 
@@ -79,7 +83,7 @@ impl Segments {
         self.folder.join(format!("segment-{}", page / SEGMENT_PAGES))
     }
 
-    fn file(&self, page: u32) -> io::Result<&File> {
+    fn file(&self, page: u32) -> io::Result<&Arc<File>> {
         let slot = self.files.get((page / SEGMENT_PAGES) as usize).ok_or(io::ErrorKind::NotFound)?;
         if let Some(file) = slot.get() {
             return Ok(file);
@@ -93,7 +97,7 @@ impl Segments {
             .mode(self.mode)
             .custom_flags(flags)
             .open(self.path(page))?;
-        Ok(slot.get_or_init(|| file))
+        Ok(slot.get_or_init(|| file.into()))
     }
 
     /// The length of each segment.
@@ -107,7 +111,12 @@ impl Segments {
     pub(crate) fn read(&self, page: u32, len: usize) -> io::Result<Bytes> {
         let mut buffer = Buffer::new(pages(len));
         self.file(page)?.read_exact_at(buffer.pages(), offset(page))?;
-        Ok(buffer.bytes.freeze(buffer.pages.start..buffer.pages.start + len))
+        Ok(buffer.first(len))
+    }
+
+    pub(crate) async fn read_by_ring(&self, page: u32, len: usize) -> Option<Bytes> {
+        let file = self.file(page).ok()?.clone();
+        Some(crate::ring::read(file, offset(page), Buffer::new(pages(len))).await?.first(len))
     }
 
     pub(crate) fn write(&self, page: u32, pages: &[u8]) -> io::Result<()> {
@@ -115,6 +124,6 @@ impl Segments {
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {
-        self.files.iter().filter_map(OnceLock::get).try_for_each(File::sync_data)
+        self.files.iter().filter_map(OnceLock::get).try_for_each(|file| file.sync_data())
     }
 }

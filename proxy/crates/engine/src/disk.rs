@@ -1,8 +1,8 @@
-//! The disk tier: which drive holds an entry, what may be written, and the leases of direct reads.
+//! The disk tier: which drive holds an entry, and what may be written.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use awning_cache::{Cached, Shared};
 use awning_cluster::Placement;
@@ -14,11 +14,10 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use crate::data::Held;
+use crate::leases::Leases;
 use crate::policy::FaultSender;
 use crate::read::BLOCK;
 use crate::{Data, Engine, Time, blocking};
-
-const MAX_LEASES: usize = 1024;
 
 pub struct DiskConfig {
     /// One for each drive. With none there is no disk tier.
@@ -28,9 +27,6 @@ pub struct DiskConfig {
     /// How long a direct read may take. `None` allows none.
     pub lease: Option<Duration>,
 }
-
-/// Its end, and the records that it holds.
-type Lease = (Instant, Vec<Shared<Record>>);
 
 pub(crate) struct Disk {
     pub(crate) drives: Vec<Drive>,
@@ -43,7 +39,7 @@ pub(crate) struct Disk {
     writing: Mutex<HashMap<u64, u32>>,
     /// Shared by invalidations.
     pub(crate) invalidating: tokio::sync::RwLock<()>,
-    leases: Mutex<HashMap<u64, Lease>>,
+    pub(crate) leases: Leases,
 }
 
 /// Keeps objects off the disk while the origin may still commit a write of them. A copy of the old version
@@ -148,31 +144,6 @@ impl Disk {
         while self.drives.iter().any(Drive::is_busy) {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
-    }
-
-    /// Keeps the records' extents from being used again until the lease ends.
-    pub(crate) fn lend(&self, records: Vec<Shared<Record>>, time: Duration) -> Result<u64> {
-        let (id, mut leases) = (fastrand::u64(..), self.leases.lock());
-        if leases.len() >= MAX_LEASES {
-            return Err(Error::new(
-                503,
-                "SlowDown",
-                format!("{MAX_LEASES} leases are held already; release some"),
-            ));
-        }
-        leases.insert(id, (Instant::now() + time, records));
-        Ok(id)
-    }
-
-    /// Says whether the lease had held until now.
-    pub(crate) fn release(&self, id: u64) -> bool {
-        let lease = self.leases.lock().remove(&id);
-        lease.is_some_and(|(until, _)| Instant::now() < until)
-    }
-
-    pub(crate) fn end_lapsed_leases(&self) {
-        let now = Instant::now();
-        self.leases.lock().retain(|_, (until, _)| now < *until);
     }
 }
 

@@ -8,6 +8,7 @@ mod clock;
 mod data;
 mod disk;
 pub mod json;
+mod leases;
 mod listings;
 mod memory;
 mod meters;
@@ -110,7 +111,7 @@ impl Engine {
     async fn keep_up(self: Arc<Self>) {
         for round in 1u64.. {
             tokio::time::sleep(UPKEEP).await;
-            self.disk.end_lapsed_leases();
+            self.disk.leases.end_lapsed();
             self.expire_jobs();
             if round.is_multiple_of(TRIM_EVERY) {
                 tokio::task::spawn_blocking(awning_numa::trim_heap);

@@ -46,6 +46,10 @@ pub fn set_worker_node(node: Option<u32>) {
     NODE.set(node);
 }
 
+pub(crate) fn worker_node() -> Option<u32> {
+    NODE.get()
+}
+
 #[derive(Default)]
 #[repr(align(128))]
 struct Stripe {
@@ -111,7 +115,7 @@ impl Engine {
     pub(crate) fn record_hit(&self, hash: u64, entry: &Entry) {
         let home = self.memory.home(hash);
         home.partition.index.record_hit(entry);
-        self.meters.own().localities[usize::from(home.node.id != NODE.get())].fetch_add(1, Relaxed);
+        self.meters.own().localities[usize::from(home.node.id != worker_node())].fetch_add(1, Relaxed);
         self.policies.shadow_read(hash, || entry.key().len() + entry.meta().len() + entry.data_len(), true);
     }
 }

@@ -8,6 +8,7 @@ mod nodes;
 mod pipe;
 mod region;
 mod topology;
+mod turns;
 
 pub use bind::bind_memory;
 pub use clock::coarse_seconds;
@@ -17,3 +18,4 @@ pub use nodes::{Node, node_of_file, usable_nodes};
 pub use pipe::{Pipe, whole_pages};
 pub use region::Region;
 pub use topology::{Device, Kind, NodeInfo, Topology};
+pub use turns::take_short_turns;

@@ -8,8 +8,8 @@ use futures::TryStreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
 
+use crate::body::incomplete;
 use crate::sigv4::ChunkSigner;
-use crate::upload::incomplete;
 
 const MAX_LINE: usize = 1024;
 const MAX_TRAILER_LINES: usize = 16;

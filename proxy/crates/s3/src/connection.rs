@@ -82,7 +82,7 @@ impl Service {
                 Some(Next::Hit(read, length)) => {
                     wire.buffer.advance(length);
                     activity.begin();
-                    self.answer(read, &mut reply_head, &mut wire.transport).await?;
+                    self.answer(read, &mut reply_head, &mut wire).await?;
                     activity.end();
                 }
                 Some(Next::Once(length)) => {
@@ -128,8 +128,9 @@ impl Service {
     async fn hand_over_once(&self, wire: &mut Wire<impl Transport>, length: u64) -> io::Result<bool> {
         (wire.allowance, wire.exchange) = (length, Arc::default());
         let (exchange, is_local) = (wire.exchange.clone(), wire.transport.is_local());
+        let activity = wire.activity.clone();
         let service = service_fn(|request| async {
-            let mut reply = self.handle(request, is_local).await;
+            let mut reply = self.handle(request, activity.clone(), is_local).await;
             reply.body_mut().on_drop = Some(Box::new(Replied(exchange.clone())));
             Ok::<_, Infallible>(reply)
         });
@@ -156,9 +157,9 @@ impl Service {
         builder.http1().max_buf_size(HYPER_BUFFER);
         let (activity, is_local) = (wire.activity.clone(), wire.transport.is_local());
         let service = service_fn(move |request| {
-            let busy = Busy::new(activity.clone());
+            let (busy, activity) = (Busy::new(activity.clone()), activity.clone());
             async move {
-                let mut reply = self.handle(request, is_local).await;
+                let mut reply = self.handle(request, activity, is_local).await;
                 reply.body_mut().on_drop = Some(Box::new(busy));
                 Ok::<_, Infallible>(reply)
             }

@@ -6,8 +6,10 @@
 
 mod access;
 mod activity;
+mod body;
 mod chunked;
 mod connection;
+mod digest;
 mod gate;
 mod hit;
 mod log;
@@ -27,6 +29,7 @@ pub use access::{Access, Key};
 pub use activity::{Activity, Phase};
 use awning_core::ObjectName;
 use awning_engine::{Body, Engine};
+use body::RequestBody;
 pub use connection::Transport;
 pub use hit::STALLED_WRITE;
 use hyper::body::Incoming;
@@ -78,8 +81,14 @@ impl Service {
     }
 
     /// Any request that the hit path did not take.
-    async fn handle(&self, request: http::Request<Incoming>, is_local: bool) -> Reply {
+    async fn handle(
+        &self,
+        request: http::Request<Incoming>,
+        activity: Arc<Activity>,
+        is_local: bool,
+    ) -> Reply {
         let (began, (request, body)) = (Instant::now(), request.into_parts());
+        let body = RequestBody::new(body, activity);
         let route =
             training::Endpoint::of(&request.method, &request.uri).map_or(Route::Unknown, Route::Training);
         let mut subject = Subject { route, object: None };

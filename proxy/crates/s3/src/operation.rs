@@ -5,8 +5,8 @@ use awning_origin::{Payload, Request, Response, copy_source, xml};
 use http::header::{self, CONTENT_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use hyper::body::Incoming;
 
+use crate::body::RequestBody;
 use crate::gate::Admitted;
 use crate::meters::Route;
 use crate::reply::{self, Reply};
@@ -47,7 +47,7 @@ impl Service {
         &self,
         admitted: &Admitted<'_>,
         head: &Parts,
-        body: Incoming,
+        body: RequestBody,
         subject: &mut Subject,
     ) -> Result<Reply> {
         let Admitted { key, bucket, object, .. } = admitted;

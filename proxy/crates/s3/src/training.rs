@@ -6,8 +6,8 @@ use awning_engine::training::{Caller, Route};
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
-use hyper::body::Incoming;
 
+use crate::body::RequestBody;
 use crate::gate::Admitted;
 use crate::reply::{self, Reply};
 use crate::upload::Upload;
@@ -57,7 +57,7 @@ impl Service {
         endpoint: Endpoint,
         admitted: &Admitted<'_>,
         head: &Parts,
-        body: Incoming,
+        body: RequestBody,
         is_local: bool,
     ) -> Result<Reply> {
         let limit = match endpoint {

@@ -4,7 +4,6 @@
 //! that is wrong, and stores nothing.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use awning_core::{Error, Op, Result};
 use awning_origin::{ByteStream, Payload, Request, Trailer};
@@ -12,13 +11,12 @@ use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use http_body::Body;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use s3s::crypto::{Checksum, Crc32, Crc32c, Crc64Nvme, Md5, Sha1, Sha256};
+use s3s::crypto::Sha256;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::body::{RequestBody, incomplete};
 use crate::chunked::Decoder;
+use crate::digest::{Hasher, decode_digest, hasher};
 use crate::gate::Admitted;
 use crate::sigv4::{CONTENT_SHA256, ChunkSigner};
 
@@ -26,42 +24,6 @@ use crate::sigv4::{CONTENT_SHA256, ChunkSigner};
 const SMALL: u64 = 256 << 10;
 /// Ten thousand parts with checksums take about 2 MiB.
 const MAX_DOCUMENT: u64 = 8 << 20;
-const SILENCE: Duration = Duration::from_secs(60);
-
-trait Hasher: Send {
-    fn update(&mut self, data: &[u8]);
-    fn finish(self: Box<Self>) -> Vec<u8>;
-}
-
-impl<C: Checksum + Send> Hasher for C {
-    fn update(&mut self, data: &[u8]) {
-        Checksum::update(self, data);
-    }
-
-    fn finish(self: Box<Self>) -> Vec<u8> {
-        self.finalize().as_ref().to_vec()
-    }
-}
-
-/// The hasher for a header that carries a digest in base64, and that digest's length.
-fn hasher(name: &HeaderName) -> Option<(Box<dyn Hasher>, usize)> {
-    Some(match name.as_str() {
-        "content-md5" => (Box::new(Md5::new()), 16),
-        "x-amz-checksum-crc32" => (Box::new(Crc32::new()), 4),
-        "x-amz-checksum-crc32c" => (Box::new(Crc32c::new()), 4),
-        "x-amz-checksum-crc64nvme" => (Box::new(Crc64Nvme::new()), 8),
-        "x-amz-checksum-sha1" => (Box::new(Sha1::new()), 20),
-        "x-amz-checksum-sha256" => (Box::new(Sha256::new()), 32),
-        _ => return None,
-    })
-}
-
-fn decode_digest(name: &HeaderName, value: &HeaderValue, length: usize) -> Result<Vec<u8>> {
-    let code = if name == "content-md5" { "InvalidDigest" } else { "InvalidRequest" };
-    let digest =
-        base64_simd::STANDARD.decode_to_vec(value.as_bytes()).ok().filter(|digest| digest.len() == length);
-    digest.ok_or_else(|| Error::new(400, code, format!("The value of {name} is not a digest in base64.")))
-}
 
 struct Digest {
     name: HeaderName,
@@ -85,16 +47,12 @@ pub(crate) struct Upload {
     is_verified: bool,
 }
 
-pub(crate) fn incomplete() -> Error {
-    Error::new(400, "IncompleteBody", "The body does not have the number of bytes that its headers give.")
-}
-
 impl Upload {
     /// `checksums_apply` is false where `x-amz-checksum-` headers describe an object, not this body.
     pub(crate) fn new(
         admitted: &Admitted<'_>,
         headers: &HeaderMap,
-        body: Incoming,
+        body: RequestBody,
         checksums_apply: bool,
     ) -> Result<Self> {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
@@ -104,7 +62,7 @@ impl Upload {
             let invalid =
                 |_| Error::new(400, "InvalidArgument", "x-amz-content-sha256 is not a SHA-256 in hex.");
             let expected = Some(hex_simd::decode_to_vec(payload).map_err(invalid)?);
-            digests.push(Digest { name: CONTENT_SHA256, hasher: Box::new(Sha256::new()), expected });
+            digests.push(Digest { name: CONTENT_SHA256, hasher: Box::new(Sha256::default()), expected });
         }
         for (name, value) in headers.iter().filter(|(name, _)| checksums_apply || *name == "content-md5") {
             if let Some((hasher, length)) = hasher(name) {
@@ -116,7 +74,7 @@ impl Upload {
             }
         }
 
-        let (wire_length, wire) = (body.size_hint().exact(), timed(body));
+        let (wire_length, wire) = (body.length(), body.into_stream());
         let decoded_length = text("x-amz-decoded-content-length").and_then(|length| length.parse().ok());
         let says_chunked = decoded_length.is_some()
             && text(CONTENT_ENCODING.as_str()).is_some_and(|it| it.contains("aws-chunked"));
@@ -196,8 +154,7 @@ impl Upload {
             let [before, after] = [0, bytes.len()]
                 .map(|more| ((whole.len() + more) as u64).saturating_sub(SMALL).div_ceil(1024));
             if after > before {
-                let full =
-                    |_| Error::new(503, "SlowDown", "too many long bodies are in flight; see --max-job-body");
+                let full = |_| Error::slow_down("too many long bodies are in flight; see --max-job-body");
                 room.push(buffers.try_acquire_many((after - before) as u32).map_err(full)?);
             }
             whole.extend_from_slice(&bytes);
@@ -259,16 +216,4 @@ impl Upload {
         self.is_verified = true;
         Ok(())
     }
-}
-
-fn timed(body: Incoming) -> ByteStream {
-    let next = |mut body: http_body_util::BodyDataStream<Incoming>| async move {
-        let silent = |_| Error::new(400, "RequestTimeout", "The body stopped coming.");
-        let bytes = tokio::time::timeout(SILENCE, body.try_next())
-            .await
-            .map_err(silent)?
-            .map_err(|_| incomplete())?;
-        Ok(bytes.map(|bytes| (bytes, body)))
-    };
-    stream::try_unfold(body.into_data_stream(), next).fuse().boxed()
 }

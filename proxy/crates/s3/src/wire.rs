@@ -45,7 +45,7 @@ pub(crate) struct Wire<T> {
 impl<T: Transport> PeerOutlet<Chunk> for Wire<T> {
     async fn send(&mut self, mut start: Vec<u8>, data: Chunk) -> io::Result<()> {
         let length = data.remaining() as u64;
-        with_length(&mut self.transport, &mut start, Body::Ready(Some(data)), length).await
+        with_length(self, &mut start, Body::Ready(Some(data)), length).await
     }
 }
 
@@ -96,8 +96,7 @@ impl<T: Transport> AsyncWrite for Wire<T> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let progress = Pin::new(&mut self.transport).poll_write_vectored(context, slices);
-        self.activity.is_writing.store(progress.is_pending(), Relaxed);
-        progress
+        self.activity.note_write(progress)
     }
 
     fn is_write_vectored(&self) -> bool {

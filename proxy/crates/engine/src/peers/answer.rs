@@ -15,6 +15,7 @@ use super::{Call, Found};
 use crate::read::{BLOCK, Filled, Need, Outcome, Part, Ticket, Want};
 use crate::store::decode;
 use crate::training::Caller;
+use crate::write::Changed;
 use crate::{Chunk, Engine, Time};
 
 type Reply = (Vec<u8>, Option<Chunk>);
@@ -33,47 +34,52 @@ impl Engine {
     }
 
     pub(super) async fn answer_peer(self: Arc<Self>, message: Bytes) -> Reply {
-        match decode(&message) {
-            Ok(Call::Object { bucket, key, wants_bytes, max_age }) => {
-                self.found(self.object_for_peer(&ObjectName::new(bucket, key), wants_bytes, max_age).await)
-            }
-            Ok(call) => Box::pin(self.answer_rarer(call, &message)).await,
-            Err(error) => (reply(Result::<()>::Err(error)), None),
-        }
-    }
-
-    async fn answer_rarer(self: &Arc<Self>, call: Call<'_>, message: &Bytes) -> Reply {
+        let call = match decode(&message) {
+            Ok(call) => call,
+            Err(error) => return (reply(Result::<()>::Err(error)), None),
+        };
+        // The rarer calls are boxed, or each read would carry room for them.
         let head = match call {
-            Call::Object { .. } => reply(Ok(None::<Found>)),
+            Call::Object { bucket, key, wants_bytes, max_age } => {
+                let name = ObjectName::new(bucket, key);
+                return self.found(self.object_for_peer(&name, wants_bytes, max_age).await);
+            }
             Call::Part { bucket, key, etag, range, read_length } => {
-                return self.found(
-                    self.part_for_peer(&ObjectName::new(bucket, key), etag, range, read_length).await,
-                );
+                let name = ObjectName::new(bucket, key);
+                return self.found(Box::pin(self.part_for_peer(&name, etag, range, read_length)).await);
             }
             Call::Outdated { bucket, key, etag } => {
-                self.forget_version(&ObjectName::new(bucket, key), etag).await;
+                Box::pin(self.forget_version(&ObjectName::new(bucket, key), etag)).await;
                 reply(Ok(()))
             }
-            Call::Forget { changed, relay } => {
-                // What a failing drive would keep is revalidated after a restart, as all is when a node joins.
-                let _ = self.forget_here(&changed).await;
-                let must_relay = relay && self.store.check().is_ok();
-                reply(if must_relay { self.tell_peers_to_forget(&changed, true).await } else { Ok(()) })
-            }
+            Call::Forget { changed, relay } => reply(Box::pin(self.forget_for_peer(&changed, relay)).await),
             Call::Train { route, caller, buckets, machine, body } => {
                 let caller = Caller { id: caller, buckets: buckets.as_deref() };
-                let mut outcome = self.train_for_peer(&caller, route, message.slice_ref(body), machine).await;
+                let mut outcome =
+                    Box::pin(self.train_for_peer(&caller, route, message.slice_ref(body), machine)).await;
                 let body =
                     outcome.as_mut().ok().and_then(Option::as_mut).map(|it| std::mem::take(&mut it.body));
                 return (reply(outcome), body.map(Chunk::from));
             }
-            Call::Sync { log: crate::policy::LOG } => reply(self.sync_policy().await),
-            Call::Sync { log } => reply(self.sync_job(log).await),
-            Call::Holdings { job } => reply(self.holdings_for_peer(job).await),
-            Call::Scores { bucket, scores } => reply(self.take_scores(bucket.to_owned(), scores).await),
+            Call::Sync { log: crate::policy::LOG } => reply(Box::pin(self.sync_policy()).await),
+            Call::Sync { log } => reply(Box::pin(self.sync_job(log)).await),
+            Call::Holdings { job } => reply(Box::pin(self.holdings_for_peer(job)).await),
+            Call::Scores { bucket, scores } => {
+                reply(Box::pin(self.take_scores(bucket.to_owned(), scores)).await)
+            }
             Call::Status => reply(Ok(self.node_status())),
         };
         (head, None)
+    }
+
+    async fn forget_for_peer(&self, changed: &Changed, relay: bool) -> Result<()> {
+        // What a failing drive would keep is revalidated after a restart, as all is when a node joins.
+        let _ = self.forget_here(changed).await;
+        if relay && self.store.check().is_ok() {
+            self.tell_peers_to_forget(changed, true).await
+        } else {
+            Ok(())
+        }
     }
 
     fn found(&self, outcome: Outcome) -> Reply {

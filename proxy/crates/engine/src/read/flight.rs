@@ -9,21 +9,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use awning_cache::{Cached, Item, Shared};
 use awning_core::{Result, key_hash};
-use awning_disk::Record;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, SetOnce, oneshot};
+use tokio::sync::{Notify, SetOnce};
 
-use crate::data::{Held, Loose};
 use crate::peers::Asked;
 use crate::{Data, Engine, Source, Time};
 
 const SHARDS: usize = 32;
 /// How long prefetched bytes wait for their reader.
 const PARKING: Duration = Duration::from_secs(120);
-const CROWD: u64 = 4;
-const PROMOTED_ONE_IN: u8 = 16;
 
 #[derive(Clone)]
 pub(crate) struct Filled {
@@ -152,7 +147,7 @@ impl Flight {
 pub(super) struct Pilot {
     flights: Arc<Flights>,
     pub(super) key: Arc<[u8]>,
-    hash: u64,
+    pub(super) hash: u64,
     pub(super) flight: Arc<Flight>,
 }
 
@@ -161,9 +156,13 @@ impl Pilot {
         self.flight.unclaimed.load(SeqCst)
     }
 
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.flight.cancelled.load(SeqCst)
+    }
+
     /// Waits for a prefetch's reader, and says whether one came.
     pub(super) async fn claimed(&self) -> bool {
-        if self.is_prefetch() && !self.flight.cancelled.load(SeqCst) {
+        if self.is_prefetch() && !self.is_cancelled() {
             let _ = tokio::time::timeout(PARKING, self.flight.wake.notified()).await;
         }
         !self.is_prefetch()
@@ -172,7 +171,7 @@ impl Pilot {
     /// Publishes something, unless a write has overtaken the flight. No write can do so meanwhile.
     pub(super) fn unless_cancelled(&self, publish: impl FnOnce()) {
         let _shard = self.flights.shard(self.hash).lock();
-        if !self.flight.cancelled.load(SeqCst) {
+        if !self.is_cancelled() {
             publish();
         }
     }
@@ -181,7 +180,7 @@ impl Pilot {
     pub(super) fn finish(&self, outcome: Outcome) {
         if !self.flight.outcome.initialized() {
             let mut shard = self.flights.shard(self.hash).lock();
-            if !self.flight.cancelled.load(SeqCst) {
+            if !self.is_cancelled() {
                 shard.remove(&self.key);
             }
             drop(shard);
@@ -196,70 +195,7 @@ impl Drop for Pilot {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Landing {
-    /// The hash that jobs know it by.
-    pub(super) sample: u64,
-    /// Of the whole read. One that is larger than a tier would only flush it.
-    pub(super) length: u64,
-}
-
 impl Engine {
-    /// Offers bytes to the tiers, then gives them to the readers. Prefetched bytes stay outside the cache
-    /// until they are read, so they displace nothing.
-    pub(super) async fn land(
-        &self,
-        pilot: Pilot,
-        Landing { sample, length }: Landing,
-        loose: Loose,
-        source: Source,
-    ) {
-        if !pilot.claimed().await {
-            return;
-        }
-        let (nodes, checked) = (self.nodes() as u64, loose.checked.load(SeqCst));
-        if source == Source::Miss && length < self.disk.capacity * nodes {
-            pilot
-                .unless_cancelled(|| self.disk.write(&pilot.key, sample, &loose.meta, &loose.bytes, checked));
-        }
-        if length > self.memory.capacity * nodes
-            || (source == Source::Disk && self.skips_promotion(&pilot, &loose))
-        {
-            return pilot.finish(Ok(Some(Filled::new(loose.into(), source))));
-        }
-        self.memory.home(pilot.hash).order(move |keeper| {
-            let (key, hash) = (&pilot.key, pilot.hash);
-            let item = Item { key, hash, sample, meta: &loose.meta, data: &loose.bytes, checked };
-            let entry = if pilot.flight.cancelled.load(SeqCst) { None } else { keeper.offer(&item) };
-            let data = entry.map_or_else(|| loose.into(), |entry| Data(Held::Cached(entry)));
-            pilot.finish(Ok(Some(Filled::new(data, source))));
-        });
-    }
-
-    /// Copying a disk hit into a full partition costs more than reading it. So while other reads are under
-    /// way only some are offered, and an entry that is read often soon gets its turn.
-    fn skips_promotion(&self, pilot: &Pilot, loose: &Loose) -> bool {
-        let (partition, len) = (&self.memory.home(pilot.hash).partition, loose.bytes.len() as u64);
-        let is_crowded = self.reads.in_transit() > CROWD * len.next_multiple_of(1024);
-        is_crowded && partition.used() + 2 * len > partition.capacity() && fastrand::u8(..PROMOTED_ONE_IN) > 0
-    }
-
-    /// Reads a record's data. If that is damaged, the record is gone and the permit comes back.
-    pub(super) async fn load(
-        &self,
-        record: Shared<Record>,
-        transit: OwnedSemaphorePermit,
-    ) -> Result<Loose, OwnedSemaphorePermit> {
-        let (reply, answer) = oneshot::channel();
-        if let Some(drive) = self.disk.drive(record.hash()) {
-            drive.read(record.clone(), |bytes| _ = reply.send(bytes));
-        }
-        match answer.await.ok().flatten() {
-            Some(bytes) => Ok(Loose::new(record.meta().to_vec(), bytes, record.checked(), Some(transit))),
-            None => Err(transit),
-        }
-    }
-
     /// Makes a prefetch wait its turn at the origin, unless its reader comes first.
     pub(super) async fn prefetch_turn(&self, pilot: &Pilot) -> Option<tokio::sync::SemaphorePermit<'_>> {
         if !pilot.is_prefetch() {

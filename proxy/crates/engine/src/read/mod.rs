@@ -10,6 +10,7 @@
 mod blocks;
 mod flight;
 mod forget;
+mod landing;
 mod object;
 mod parts;
 mod reader;

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use http::header::IF_NONE_MATCH;
 use http::{HeaderValue, StatusCode};
 
-use super::flight::{Flight, Landing, Pilot};
+use super::flight::{Flight, Pilot};
+use super::landing::Landing;
 use super::parts::ATTEMPTS;
 use super::reader::Reader;
 use super::{BLOCK, Filled, Outcome, Ticket};

@@ -15,7 +15,8 @@ use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, RANGE};
 use http::{HeaderValue, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::flight::{Flight, Landing, Pilot};
+use super::flight::{Flight, Pilot};
+use super::landing::Landing;
 use super::reader::Reader;
 use super::{BLOCK, Filled, Ticket};
 use crate::data::{Held, Loose};

@@ -23,6 +23,10 @@ pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
 
 enum Begun {
     Hit(Data),
+    Waiting(Waiting),
+}
+
+enum Waiting {
     Object(ObjectName, Ticket),
     /// No ticket for a sample that is larger than a block.
     Span(SampleId, Part, Option<Ticket>),
@@ -74,36 +78,34 @@ impl Batch {
                 Items::Job(_, ids, false) => ids[position],
                 _ => position as u32,
             };
-            if let Begun::Hit(data) = item {
-                self.note(position, Source::Hit, data.len() as u64);
-                if self.frames.add_whole(label, data.into_chunk()) {
-                    self.frames.flush().await?;
+            match item {
+                Begun::Hit(data) => {
+                    self.note(position, Source::Hit, data.len() as u64);
+                    if self.frames.add_whole(label, data.into_chunk()) {
+                        self.frames.flush().await?;
+                    }
                 }
-                continue;
-            }
-            if !matches!(&item, Begun::Object(_, ticket) | Begun::Span(_, _, Some(ticket)) if ticket.is_ready())
-            {
-                self.frames.flush_if_worthwhile().await?;
-            }
-            match self.finish(item).await {
-                Ok((source, length, body)) => {
-                    self.note(position, source, length);
-                    self.frames.send(label, 200, length, body).await?;
-                }
-                Err(error) => {
-                    let text = bytes::Bytes::from(error.to_string());
-                    self.frames
-                        .send(
-                            label,
-                            error.status().as_u16(),
-                            text.len() as u64,
-                            Body::Ready(Some(text.into())),
-                        )
-                        .await?;
-                }
+                Begun::Waiting(item) => self.send_when_ready(position, label, item).await?,
             }
         }
         self.frames.flush().await
+    }
+
+    async fn send_when_ready(&mut self, position: usize, label: u32, item: Waiting) -> Result<(), Stop> {
+        if !matches!(&item, Waiting::Object(_, ticket) | Waiting::Span(_, _, Some(ticket)) if ticket.is_ready())
+        {
+            self.frames.flush_if_worthwhile().await?;
+        }
+        match self.finish(item).await {
+            Ok((source, length, body)) => {
+                self.note(position, source, length);
+                self.frames.send(label, 200, length, body).await
+            }
+            Err(error) => {
+                let (status, text) = (error.status().as_u16(), bytes::Bytes::from(error.to_string()));
+                self.frames.send(label, status, text.len() as u64, Body::Ready(Some(text.into()))).await
+            }
+        }
     }
 
     fn note(&mut self, position: usize, source: Source, length: u64) {
@@ -125,7 +127,10 @@ impl Batch {
             let hash = name.hash();
             match engine.take_hit(name, hash, self.want).inspect(|_| spend(hash)) {
                 Some(data) => Begun::Hit(data),
-                None => Begun::Object(name.clone(), engine.begin_read(name, self.want, || spend(hash))),
+                None => Begun::Waiting(Waiting::Object(
+                    name.clone(),
+                    engine.begin_read(name, self.want, || spend(hash)),
+                )),
             }
         };
         let (job, ids) = match &self.items {
@@ -171,14 +176,13 @@ impl Batch {
                 self.engine.begin_spans(&shard.name, &shard.etag, &parts.collect::<Vec<_>>(), false);
             places.into_iter().zip(tickets).for_each(|(at, ticket)| begun[at].2 = Some(ticket));
         }
-        begun.into_iter().map(|(id, part, ticket)| Begun::Span(id, part, ticket)).collect()
+        begun.into_iter().map(|(id, part, ticket)| Begun::Waiting(Waiting::Span(id, part, ticket))).collect()
     }
 
-    async fn finish(&mut self, item: Begun) -> Result<(Source, u64, Body)> {
+    async fn finish(&mut self, item: Waiting) -> Result<(Source, u64, Body)> {
         match item {
-            Begun::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
-            Begun::Hit(data) => Ok((Source::Hit, data.len() as u64, Body::Ready(Some(data.into_chunk())))),
-            Begun::Object(name, ticket) => {
+            Waiting::Span(id, part, ticket) => Box::pin(self.finish_span(id, part, ticket)).await,
+            Waiting::Object(name, ticket) => {
                 match self
                     .engine
                     .finish_read(&name, Op::GetObject, &HeaderMap::new(), self.want, ticket)

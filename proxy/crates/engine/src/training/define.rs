@@ -60,7 +60,7 @@ impl Engine {
             (request.job.clone(), request.wait != Some(false), request.return_keys);
         let (request, identity) = blocking(move || {
             let definition =
-                xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(&request).map_err(Error::internal)?);
+                twox_hash::XxHash3_128::oneshot(&serde_json::to_vec(&request).map_err(Error::internal)?);
             let identity = Identity { definition, run: request.run.clone() };
             Ok((request, identity))
         })
@@ -147,11 +147,7 @@ impl Engine {
             table.retain(|_, pending| pending.is_running());
         }
         if table.len() >= MAX_INDEXING {
-            return Err(Error::new(
-                503,
-                "SlowDown",
-                format!("{MAX_INDEXING} jobs are being indexed already"),
-            ));
+            return Err(Error::slow_down(format!("{MAX_INDEXING} jobs are being indexed already")));
         }
         let (owner, is_confined, indexed) = (caller.id.to_owned(), caller.buckets.is_some(), 0.into());
         let pending = Arc::new(Pending { owner, is_confined, identity, indexed, outcome: SetOnce::new() });

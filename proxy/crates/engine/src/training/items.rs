@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awning_core::policy::SampleId;
-use awning_core::{Error, Result};
+use awning_core::{Error, MAX_KEY, Result};
 
 use super::job::Job;
 use super::{BatchRequest, Caller, Scope};
@@ -42,9 +42,9 @@ impl Engine {
                 job.dataset.ids_of(&keys).map(|ids| Items::Job(job, ids, true))?
             }
             (Scope::Bucket(_), None, Some(keys))
-                if keys.iter().any(|key| key.is_empty() || key.len() > 1024) =>
+                if keys.iter().any(|key| key.is_empty() || key.len() > MAX_KEY) =>
             {
-                return Err(Error::invalid("each key must be 1 to 1024 bytes long"));
+                return Err(Error::invalid(format!("each key must be 1 to {MAX_KEY} bytes long")));
             }
             (Scope::Bucket(bucket), None, Some(keys)) => {
                 keys.iter()

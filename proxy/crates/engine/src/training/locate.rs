@@ -76,7 +76,7 @@ impl Engine {
             }
             found.push(records);
         }
-        let lease = self.disk.lend(found.iter().flatten().flatten().cloned().collect(), time)?;
+        let lease = self.disk.leases.lend(found.iter().flatten().flatten().cloned().collect(), time)?;
         let describe = |(at, records): (usize, &Option<Vec<Shared<Record>>>)| {
             let length: usize = records.as_ref()?.iter().map(|record| record.data_len()).sum();
             self.meters.count_read(Source::Disk, length as u64);
@@ -95,7 +95,7 @@ impl Engine {
 
     pub fn release(&self, caller: &Caller<'_>, request: &ReleaseRequest) -> Result<Document> {
         self.check_direct_reads(caller)?;
-        let held = u64::from_str_radix(&request.lease, 16).is_ok_and(|lease| self.disk.release(lease));
+        let held = u64::from_str_radix(&request.lease, 16).is_ok_and(|lease| self.disk.leases.release(lease));
         to_json(200, &json!({ "held": held }))
     }
 

@@ -5,6 +5,7 @@ mod batch;
 mod dataset;
 mod define;
 mod frames;
+mod gather;
 mod holdings;
 mod items;
 mod job;

@@ -141,11 +141,7 @@ impl Engine {
         to_the_end(async move {
             let turn = this.jobs.turn(&job.log).await;
             if !this.jobs.find(&job.name).is_some_and(|current| Arc::ptr_eq(&current, &job)) {
-                return Err(Error::new(
-                    503,
-                    "SlowDown",
-                    format!("the job {:?} has just been replaced", job.name),
-                ));
+                return Err(Error::slow_down(format!("the job {:?} has just been replaced", job.name)));
             }
             let is_news = this.write_job(&job).await?;
             drop(turn);

@@ -11,7 +11,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::header::ETAG;
 use tokio::sync::mpsc;
 
-use super::dataset::{Builder, Span};
+use super::dataset::Span;
+use super::gather::Builder;
 use crate::read::{Filled, Need, Part};
 use crate::{Engine, blocking};
 

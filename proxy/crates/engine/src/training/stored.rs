@@ -26,7 +26,7 @@ pub(super) fn is_log_name(name: &str) -> bool {
 }
 
 pub(super) fn log_name(job: &str) -> String {
-    format!("job-{:032x}", xxhash_rust::xxh3::xxh3_128(job.as_bytes()))
+    format!("job-{:032x}", twox_hash::XxHash3_128::oneshot(job.as_bytes()))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use awning_core::{Error, Op, Result, encode_path};
+use awning_core::{Error, MAX_KEY, Op, Result, encode_path};
 use percent_encoding::percent_decode_str;
 use rustix::fs::{Dir, FileType};
 
@@ -18,7 +18,6 @@ use crate::{Request, Response};
 const LARGE_FOLDER: usize = 4096;
 /// A folder that changed more recently could change again within the same tick of the file clock.
 const SETTLED: Duration = Duration::from_millis(100);
-const MAX_KEY: usize = 1024;
 
 /// A folder's names, and its state when they were read.
 pub(super) type Sorted = (Stamp, Arc<Vec<String>>);

@@ -1,23 +1,25 @@
-//! An S3 server as the origin: addressing, regions, retries and hedging.
+//! An S3 server as the origin: regions, retries and hedging.
 
+mod address;
 mod body;
 mod client;
 mod credentials;
 mod hedge;
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::{Effect, Error, Op, Result, encode_path, encode_query};
+use awning_core::{Effect, Error, Op, Result};
 use bytes::Bytes;
 pub use client::{HttpClient, http_client, tls_client, tls_provider};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderValue, Method, StatusCode, Uri};
+use hyper_util::client::legacy::connect::{Connected, capture_connection};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep};
 
+use self::address::{Head, endpoint};
 use self::body::Progress;
 use self::credentials::Credentials;
 use self::hedge::Hedger;
@@ -166,8 +168,10 @@ impl Remote {
         self.meters.requests(head.op).increment(1);
         let is_slow = matches!(head.op, Op::CopyObject | Op::UploadPartCopy | Op::CompleteMultipartUpload);
         let patience = if is_slow { self.timeout.saturating_mul(SLOW_WRITE) } else { self.timeout };
+        let mut request = http::Request::from_parts(parts, body);
+        let connection = (length > 0).then(|| capture_connection(&mut request));
         let outcome = tokio::select! {
-            outcome = self.client.request(http::Request::from_parts(parts, body)) => outcome,
+            outcome = self.client.request(request) => outcome,
             () = progress.stalled(patience) => return Err(Failure::Other(body::silent(patience))),
         };
         let (parts, incoming) = match (outcome, progress.upload_error()) {
@@ -184,6 +188,9 @@ impl Remote {
         if response.status.is_success() || response.status == StatusCode::NOT_MODIFIED {
             return Ok(response);
         }
+        // MinIO closes the connection after a body that it refused, without saying so. A write that was sent
+        // on it next would fail, and could not be repeated.
+        connection.inspect(|it| it.connection_metadata().iter().for_each(Connected::poison));
         let document = response.bytes().await.unwrap_or_default();
         Err(refusal(xml::error(response.status, &response.headers, &document), &region))
     }
@@ -212,75 +219,4 @@ fn refusal(error: Error, region: &str) -> Failure {
         )),
         _ => Failure::Other(error),
     }
-}
-
-/// A request without its body, which attempts can share.
-struct Head {
-    op: Op,
-    bucket: String,
-    /// The encoded key and query.
-    rest: String,
-    headers: http::HeaderMap,
-}
-
-impl Head {
-    fn of(request: &Request) -> Self {
-        let mut rest =
-            if request.key.is_empty() { String::new() } else { format!("/{}", encode_path(&request.key)) };
-        for (at, (name, value)) in request.query.iter().enumerate() {
-            let _ = write!(
-                rest,
-                "{}{}={}",
-                if at == 0 { '?' } else { '&' },
-                encode_query(name),
-                encode_query(value)
-            );
-        }
-        Self { op: request.op, bucket: request.bucket.clone(), rest, headers: request.headers.clone() }
-    }
-
-    fn url(&self, endpoint: Option<&str>, region: &str) -> String {
-        let Self { bucket, rest, .. } = self;
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        // AWS's certificate covers one label, so a bucket with a dot goes in the path.
-        let is_label = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        match endpoint {
-            Some(endpoint) => format!("{endpoint}/{}{rest}", encode_query(bucket)),
-            None if !bucket.is_empty() && bucket.bytes().all(is_label) => {
-                format!("https://{bucket}.s3.{region}.{domain}/{}", rest.strip_prefix('/').unwrap_or(rest))
-            }
-            None => format!("https://s3.{region}.{domain}/{}{rest}", encode_query(bucket)),
-        }
-    }
-}
-
-fn endpoint(location: &str) -> Result<Option<String>, OpenError> {
-    if location == "s3://" {
-        return Ok(None);
-    }
-    let is_bare = |uri: &Uri| {
-        let host = uri.authority().is_some_and(|host| !host.as_str().contains('@'));
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && host
-            && uri.path() == "/"
-            && uri.query().is_none()
-    };
-    match location.parse::<Uri>() {
-        Ok(uri) if is_bare(&uri) => Ok(Some(location.trim_end_matches('/').to_owned())),
-        _ => Err(OpenError(format!(
-            "--origin {location:?} is not an origin; give a directory, s3:// or http(s)://host:port, with no bucket \
-             (clients name the bucket)"
-        ))),
-    }
-}
-
-#[test]
-fn urls_keep_every_key_apart_and_name_the_region() {
-    let url = |endpoint, bucket, key| {
-        Head::of(&Request::new(Op::GetObject, bucket, key)).url(endpoint, "eu-west-1")
-    };
-    assert_eq!(url(Some("http://host:9"), "b", "/m/../n?"), "http://host:9/b//m/../n%3F");
-    assert_eq!(url(None, "data", "/k"), "https://data.s3.eu-west-1.amazonaws.com//k");
-    assert_eq!(url(None, "da.ta", "k"), "https://s3.eu-west-1.amazonaws.com/da.ta/k");
-    assert_eq!(url(None, "", ""), "https://s3.eu-west-1.amazonaws.com/");
 }

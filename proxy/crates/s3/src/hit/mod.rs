@@ -9,7 +9,7 @@ mod send;
 use std::io;
 use std::time::Instant;
 
-use awning_core::{ObjectName, Op, is_bucket_name, is_local_host, without_port};
+use awning_core::{MAX_KEY, ObjectName, Op, is_bucket_name, is_local_host, without_port};
 use awning_engine::Read;
 pub(crate) use head::Head;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -22,9 +22,8 @@ use crate::log::Outcome;
 use crate::meters::Route;
 use crate::operation::is_cacheable_header;
 use crate::request_id::{self, RequestId};
+use crate::wire::Wire;
 use crate::{Service, Transport, reply, sigv4};
-
-const MAX_KEY: usize = 1024;
 
 pub(crate) struct PlainRead {
     op: Op,
@@ -73,7 +72,7 @@ impl Service {
         &self,
         read: PlainRead,
         head: &mut Vec<u8>,
-        transport: &mut impl Transport,
+        wire: &mut Wire<impl Transport>,
     ) -> io::Result<()> {
         let (began, PlainRead { op, name, headers, wants_checksum }) = (Instant::now(), read);
         let outcome = match op {
@@ -118,11 +117,9 @@ impl Service {
             head.extend_from_slice(b"\r\n");
         }
         match length {
-            _ if op == Op::HeadObject => {
-                send::with_length(transport, head, awning_engine::Body::EMPTY, 0).await
-            }
-            Some(length) => send::with_length(transport, head, body, length).await,
-            None => Box::pin(send::chunked(transport, head, body)).await,
+            _ if op == Op::HeadObject => send::with_length(wire, head, awning_engine::Body::EMPTY, 0).await,
+            Some(length) => send::with_length(wire, head, body, length).await,
+            None => Box::pin(send::chunked(wire, head, body)).await,
         }
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! `unsent` holds the few bytes that go out with the next write: the head, or the end of a block.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use awning_engine::{Body, Chunk};
@@ -10,11 +12,12 @@ use awning_numa::{Pipe, whole_pages};
 use bytes::{Buf, BufMut};
 use futures::TryStreamExt;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-use crate::Transport;
 use crate::reply::broken;
+use crate::wire::Wire;
+use crate::{Activity, Transport};
 
 /// Below this, the two more system calls cost more than the copy.
 const WORTH_LENDING: usize = 24 << 10;
@@ -25,7 +28,7 @@ pub const STALLED_WRITE: Duration = Duration::from_secs(60);
 
 /// `unsent` is the whole head.
 pub(crate) async fn with_length(
-    transport: &mut impl Transport,
+    wire: &mut Wire<impl Transport>,
     unsent: &mut Vec<u8>,
     mut body: Body,
     mut left: u64,
@@ -34,23 +37,23 @@ pub(crate) async fn with_length(
         let chunk = next(&mut body).await?.filter(|chunk| chunk.remaining() as u64 <= left);
         let mut chunk = chunk.ok_or(io::ErrorKind::InvalidData)?;
         left -= chunk.remaining() as u64;
-        if let Some(socket) = transport.socket().filter(|_| chunk.remaining() >= WORTH_LENDING) {
-            Box::pin(lend(socket, unsent, &mut chunk)).await?;
+        if let Some(socket) = wire.transport.socket().filter(|_| chunk.remaining() >= WORTH_LENDING) {
+            Box::pin(lend(socket, &wire.activity, unsent, &mut chunk)).await?;
             if left > 0 && chunk.remaining() < WORTH_LENDING {
                 unsent.put(&mut chunk);
             }
         }
-        copy(transport, unsent, &mut chunk).await?;
+        copy(wire, unsent, &mut chunk).await?;
     }
     // An origin's connection goes back to its pool only once the body has been read to the end.
     let _ = body.try_next().await;
-    transport.write_all(unsent).await?;
-    transport.flush().await
+    wire.write_all(unsent).await?;
+    wire.flush().await
 }
 
 /// For an origin that gave no length.
 pub(super) async fn chunked(
-    transport: &mut impl Transport,
+    wire: &mut Wire<impl Transport>,
     unsent: &mut Vec<u8>,
     mut body: Body,
 ) -> io::Result<()> {
@@ -58,13 +61,13 @@ pub(super) async fn chunked(
     while let Some(mut chunk) = next(&mut body).await? {
         if chunk.has_remaining() {
             unsent.extend_from_slice(format!("{:x}\r\n", chunk.remaining()).as_bytes());
-            copy(transport, unsent, &mut chunk).await?;
+            copy(wire, unsent, &mut chunk).await?;
             unsent.extend_from_slice(b"\r\n");
         }
     }
     unsent.extend_from_slice(b"0\r\n\r\n");
-    transport.write_all(unsent).await?;
-    transport.flush().await
+    wire.write_all(unsent).await?;
+    wire.flush().await
 }
 
 async fn next(body: &mut Body) -> io::Result<Option<Chunk>> {
@@ -76,19 +79,19 @@ fn consume(unsent: &mut Vec<u8>, written: usize) -> usize {
     written - unsent.drain(..written.min(unsent.len())).len()
 }
 
-async fn copy(transport: &mut impl Transport, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
+async fn copy(wire: &mut Wire<impl Transport>, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
     // The usual small hit. This call skips libc and the file layer; if it cannot finish, the loop does.
-    if let Some(socket) = transport.socket().filter(|_| chunk.has_remaining()) {
+    if let Some(socket) = wire.transport.socket().filter(|_| chunk.has_remaining()) {
         let slices = [IoSlice::new(unsent), IoSlice::new(chunk.chunk())];
         let written =
             sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL).unwrap_or(0);
         chunk.advance(consume(unsent, written));
     }
     while chunk.has_remaining() {
-        let written = std::future::poll_fn(|context| {
+        let written = poll_fn(|context| {
             let mut slices = [IoSlice::new(unsent); SLICES];
             let count = 1 + chunk.chunks_vectored(&mut slices[1..]);
-            std::pin::Pin::new(&mut *transport).poll_write_vectored(context, &slices[..count])
+            Pin::new(&mut *wire).poll_write_vectored(context, &slices[..count])
         });
         match written.await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
@@ -100,7 +103,12 @@ async fn copy(transport: &mut impl Transport, unsent: &mut Vec<u8>, chunk: &mut 
 
 /// Sends as much of the chunk as is worth lending, and always leaves some for a last write to push out.
 /// The bytes before the first page boundary share their page with a neighbour, so they are copied.
-async fn lend(socket: &TcpStream, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io::Result<()> {
+async fn lend(
+    socket: &TcpStream,
+    activity: &Activity,
+    unsent: &mut Vec<u8>,
+    chunk: &mut Chunk,
+) -> io::Result<()> {
     while let Some(bytes) = chunk.lend(WORTH_LENDING) {
         let pages = whole_pages(&bytes[..bytes.len().min(chunk.remaining() - 1)]);
         let Some(mut pipe) = Pipe::take().filter(|_| !pages.is_empty()) else { break };
@@ -108,9 +116,10 @@ async fn lend(socket: &TcpStream, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io
         while unsent.len() + edge.len() > 0 {
             let (slices, flags) =
                 ([IoSlice::new(unsent), IoSlice::new(edge)], SendFlags::MORE | SendFlags::NOSIGNAL);
-            let written =
-                write(socket, || Ok(sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), flags)?))
-                    .await?;
+            let written = write(socket, activity, || {
+                Ok(sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), flags)?)
+            })
+            .await?;
             edge.advance(consume(unsent, written));
         }
         while !lent.is_empty() {
@@ -118,7 +127,7 @@ async fn lend(socket: &TcpStream, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io
             let Ok(taken) = pipe.lend(lent) else { break };
             lent.advance(taken);
             while !pipe.is_empty() {
-                write(socket, || pipe.drain_into(socket)).await?;
+                write(socket, activity, || pipe.drain_into(socket)).await?;
             }
         }
         let (sent, refused) = (pages.end - lent.len(), !lent.is_empty());
@@ -130,11 +139,17 @@ async fn lend(socket: &TcpStream, unsent: &mut Vec<u8>, chunk: &mut Chunk) -> io
     Ok(())
 }
 
-async fn write(socket: &TcpStream, mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+async fn write(
+    socket: &TcpStream,
+    activity: &Activity,
+    mut attempt: impl FnMut() -> io::Result<usize>,
+) -> io::Result<usize> {
     match socket.try_io(Interest::WRITABLE, &mut attempt) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            tokio::time::timeout(STALLED_WRITE, socket.async_io(Interest::WRITABLE, attempt)).await?
+            let mut write = pin!(socket.async_io(Interest::WRITABLE, attempt));
+            let noted = poll_fn(|context| activity.note_write(write.as_mut().poll(context)));
+            tokio::time::timeout(STALLED_WRITE, noted).await?
         }
-        done => done,
+        done => done.inspect(|&bytes| _ = activity.count(bytes)),
     }
 }
