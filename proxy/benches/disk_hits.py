@@ -22,6 +22,7 @@ from comparison.objects import BUCKET, SIZES, Objects, write_objects
 
 from harness import MIB, Keys, Proxy
 from harness.disk import restart_cleanly, warm
+from harness.usage import cpu_seconds
 
 SIZE = "110KiB"
 KEYS = Keys("bench-access", "bench-secret-key")
@@ -55,7 +56,8 @@ def over_http(
     return lambda: load.flat_out().rate * SIZES[SIZE][0]
 
 
-def measure(folder: Path, arguments: argparse.Namespace) -> dict[str, list[float]]:
+def measure(folder: Path, arguments: argparse.Namespace) -> tuple[dict[str, list[float]], float]:
+    """Each reader's rates, and the proxy's CPU seconds for a hit."""
     objects, drive = write_objects(folder / "origin", [SIZE], fewer=False), folder / "disk"
     # The requests go round in a cycle far larger than memory, so LRU never has the next one.
     with (
@@ -75,6 +77,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> dict[str, list[float
             "Bare loopback": over_http(bare, objects, arguments),
             "Disk hits": over_http(servers.Server(proxy.process.pid, proxy.s3), objects, arguments),
         }
+        before = cpu_seconds(proxy.process.pid), proxy.metric("awning_reads_total")
         rates: dict[str, list[float]] = {name: [] for name in readers}
         for number in range(arguments.rounds):
             for name in list(readers)[:: -1 if number % 2 else 1]:
@@ -82,7 +85,8 @@ def measure(folder: Path, arguments: argparse.Namespace) -> dict[str, list[float
         reads = partial(proxy.metrics().total, "awning_reads_total")
         if proxy.fetches() or reads(source="disk") < 0.99 * reads():
             sys.exit(f"only {reads(source='disk'):,.0f} of {reads():,.0f} reads came from disk")
-    return rates
+        cpu = (cpu_seconds(proxy.process.pid) - before[0]) / (reads() - before[1])
+    return rates, cpu
 
 
 def main() -> None:
@@ -94,7 +98,7 @@ def main() -> None:
     arguments = parser.parse_args()
     install_fio()
     with tempfile.TemporaryDirectory(prefix="awning-disk-", dir=arguments.folder) as folder:
-        rates = measure(Path(folder), arguments)
+        rates, cpu = measure(Path(folder), arguments)
     print("| Reader | MiB/s (range) |\n| --- | ---: |")
     for name, seen in rates.items():
         low, middle, high = (pick(seen) / MIB for pick in (min, median, max))
@@ -102,6 +106,7 @@ def main() -> None:
     limit = min(median(rates["fio"]), median(rates["Bare loopback"]))
     share = median(rates["Disk hits"]) / limit
     print(f"Disk hits reach {share:.2f} of the lower of the other two; the target is {TARGET}.")
+    print(f"Each costs the proxy {cpu * 1e6:.0f} µs of CPU.")
 
 
 if __name__ == "__main__":
