@@ -1,6 +1,7 @@
 """`DirectReader` into host memory."""
 
 import errno
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -60,6 +61,21 @@ def test_threads_share_a_reader(direct):
     with ThreadPoolExecutor(4) as pool:
         batches = pool.map(lambda _: reader.read_into(KEYS, awning.host_buffer(ROOM)), range(8))
         assert [over_http(batch) for batch in batches] == [[]] * 8
+
+
+def test_a_reader_that_has_been_used_survives_fork(direct):
+    reader = direct()
+
+    def read():
+        assert over_http(reader.read_into(KEYS, awning.host_buffer(ROOM))) == []
+
+    for _ in range(3):
+        read()
+    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_a_tensor_of_any_type_is_filled_in_place(direct):

@@ -7,13 +7,15 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
+from functools import cache
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 _ALIGNMENT = 4096
 _HUGE_PAGE = 2 << 20
+_MOST_HELPERS = 256
 
 ReadPath = Literal["gds", "cufile", "cufile-compat", "o_direct", "buffered", "http"]
 Outcome = ReadPath | OSError
@@ -83,6 +85,15 @@ def _address(memory: memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    """Threads that outlive a call, since starting one costs as much as reading several MiB."""
+    return ThreadPoolExecutor(_MOST_HELPERS, "awning-direct")
+
+
+os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
 class HostTarget:
     """A caller's buffer in host memory: a CPU tensor, or anything that `memoryview` takes."""
 
@@ -122,11 +133,15 @@ class HostTarget:
         order = sorted(range(len(extents)), key=extents.__getitem__)
         count = min(self._threads, len(order))
         own, *others = (order[first::count] for first in range(count))
-        with ThreadPoolExecutor(self._threads) as pool:
-            futures = [pool.submit(read, share) for share in others]
+        futures = []
+        try:
+            for share in others:
+                futures.append(_helpers().submit(read, share))
             read(own)
-            for future in futures:
-                future.result()
+        finally:
+            wait(futures)  # Or they would write to the buffer after the caller has it back.
+        for future in futures:
+            future.result()
         return [outcomes[number] for number in range(len(extents))]
 
     def _read(self, segment: "_Segment", extent: Extent, digest: Digest | None) -> ReadPath:
