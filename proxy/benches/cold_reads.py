@@ -23,6 +23,9 @@ SMALL = 110 * KIB
 SLOW_ORIGINS = [(0.03, 50 * MIB), (0.1, 50 * MIB)]
 PIECE = 256 * KIB
 WAYS = ["direct", "proxied"]
+FILLERS = 1000
+# The proxy's memory, and how many other objects it has read before.
+CACHES = {"into an empty cache": ("1GiB", 0), "into a full cache": ("100MiB", FILLERS)}
 
 
 def read_once(url: str, bucket: str, count: int) -> float:
@@ -36,26 +39,37 @@ def read_once(url: str, bucket: str, count: int) -> float:
 
 
 def small_objects(count: int, rounds: int) -> None:
-    rates: dict[str, list[float]] = {way: [] for way in WAYS}
-    proxy_cpu, origin_cpu = [], []
+    rates: dict[str, list[float]] = {way: [] for way in ["direct", *CACHES]}
+    cpu: dict[str, list[float]] = {way: [] for way in rates}
+
+    def measure(way: str, server: Minio | Proxy) -> None:
+        before = cpu_seconds(server.process.pid)
+        rates[way].append(read_once(server.url, bucket, count))
+        cpu[way].append(1e6 * (cpu_seconds(server.process.pid) - before) / count)
+
     with tempfile.TemporaryDirectory() as folder, Minio(Path(folder)) as minio:
-        bucket = minio.bucket({f"{it:06}": random.randbytes(SMALL) for it in range(count)})
+        bucket, filler = (
+            minio.bucket({f"{it:06}": random.randbytes(SMALL) for it in range(objects)})
+            for objects in (count, FILLERS)
+        )
         read_once(minio.url, bucket, count)
-        for way in turns(WAYS, rounds):
+        for way in turns(list(rates), rounds):
             if way == "direct":
-                before = cpu_seconds(minio.process.pid)
-                rates[way].append(read_once(minio.url, bucket, count))
-                origin_cpu.append((cpu_seconds(minio.process.pid) - before) / count)
+                measure(way, minio)
                 continue
-            with Proxy(minio, keys=minio.keys, memory="1GiB") as proxy:
-                before = cpu_seconds(proxy.process.pid)
-                rates[way].append(read_once(proxy.url, bucket, count))
-                proxy_cpu.append((cpu_seconds(proxy.process.pid) - before) / count)
-                if proxy.metric("awning_reads_total", source="miss") != count:
+            memory, fillers = CACHES[way]
+            with Proxy(minio, keys=minio.keys, memory=memory) as proxy:
+                if fillers:
+                    read_once(proxy.url, filler, fillers)
+                measure(way, proxy)
+                if proxy.metric("awning_reads_total", source="miss") != fillers + count:
                     raise SystemExit("not all of the reads were misses")
-    print(row(f"{count:,} objects of 110 KiB from MinIO", SMALL, rates))
-    proxy_us, origin_us = median(proxy_cpu) * 1e6, median(origin_cpu) * 1e6
-    print(f"\nCPU for each small object: {proxy_us:.0f} µs in Awning, {origin_us:.0f} µs in MinIO.")
+    for way in CACHES:
+        name = f"{count:,} objects of 110 KiB from MinIO, {way}"
+        print(row(name, SMALL, {"direct": rates["direct"], "proxied": rates[way]}))
+    print(f"\nCPU for each small object: {median(cpu['direct']):.0f} µs in MinIO. In Awning:")
+    for way in CACHES:
+        print(f"{median(cpu[way]):.0f} µs {way}")
 
 
 @contextmanager
