@@ -1,7 +1,8 @@
 """Disk hits of 110 KiB, beside fio's direct random reads of the same file and bare loopback.
 
-The three take turns with the same number of requests in flight, and no process is pinned. The bare
+They take turns with the same number of requests in flight, and no process is pinned. The bare
 loop sends the same objects from the page cache, so it shows what loopback and the client can carry.
+fio runs a second time with its buffers on huge pages, as the proxy's are.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from harness.usage import cpu_seconds
 SIZE = "110KiB"
 KEYS = Keys("bench-access", "bench-secret-key")
 TARGET = 0.8
+FIO = {"fio": {}, "fio on huge pages": {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}
 
 
 def install_fio() -> None:
@@ -38,12 +40,13 @@ def install_fio() -> None:
         sys.exit("cannot install fio: run apt-get update, or install it yourself")
 
 
-def fio(segment: Path, size: int, arguments: argparse.Namespace) -> float:
+def fio(segment: Path, size: int, env: dict[str, str], arguments: argparse.Namespace) -> float:
     """Bytes a second. A read is one object's extent, 112 KiB, and all of it counts."""
     command = ["fio", "--name=reads", "--readonly", f"--filename={segment}", f"--size={size}"]
     command += ["--rw=randread", "--direct=1", "--bs=112k", "--ioengine=libaio", "--time_based"]
     command += [f"--iodepth={arguments.connections}", f"--runtime={arguments.seconds}"]
-    report = json.loads(subprocess.check_output([*command, "--output-format=json"]))
+    command += ["--output-format=json"]
+    report = json.loads(subprocess.check_output(command, env=os.environ | env))
     return float(report["jobs"][0]["read"]["bw_bytes"])
 
 
@@ -73,7 +76,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> tuple[dict[str, list
             sys.exit(f"{folder} refuses O_DIRECT: name another with --folder")
         used = int(proxy.metric("awning_cache_bytes", tier="disk"))
         readers: dict[str, Callable[[], float]] = {
-            "fio": partial(fio, drive / "segment-0", used, arguments),
+            **{name: partial(fio, drive / "segment-0", used, FIO[name], arguments) for name in FIO},
             "Bare loopback": over_http(bare, objects, arguments),
             "Disk hits": over_http(servers.Server(proxy.process.pid, proxy.s3), objects, arguments),
         }
@@ -103,9 +106,12 @@ def main() -> None:
     for name, seen in rates.items():
         low, middle, high = (pick(seen) / MIB for pick in (min, median, max))
         print(f"| {name} | {middle:,.0f} ({low:,.0f} to {high:,.0f}) |")
-    limit = min(median(rates["fio"]), median(rates["Bare loopback"]))
-    share = median(rates["Disk hits"]) / limit
-    print(f"Disk hits reach {share:.2f} of the lower of the other two; the target is {TARGET}.")
+    for name in FIO:
+        share = median(rates["Disk hits"]) / min(
+            median(rates[name]), median(rates["Bare loopback"])
+        )
+        print(f"Disk hits reach {share:.2f} of the lower of loopback and {name}.")
+    print(f"The target is {TARGET}.")
     print(f"Each costs the proxy {cpu * 1e6:.0f} µs of CPU.")
 
 

@@ -12,10 +12,11 @@ use awning_cache::{Books, Cached, Shared};
 use awning_core::key_hash;
 use awning_core::policy::EntryId;
 
+use crate::buffers::Buffers;
 use crate::drive::Fill;
 use crate::journal::{self, Journal, Stored};
 use crate::meters::Trouble;
-use crate::segments::{Buffer, Segments, offset};
+use crate::segments::{Segments, offset};
 use crate::space::{Extent, PAGE, SEGMENT_PAGES, Space, pages};
 use crate::{Config, Folder, Record, Set};
 
@@ -49,7 +50,7 @@ impl Keeper {
                     .report(&folder.path, "the manifest is missing or damaged, so the drive starts empty");
                 crate::folder::remove(&path)?;
             }
-            Segments::open(&folder.path, size, mode)
+            Segments::open(&folder.path, size, mode, Buffers::new(config.node.id)?)
         };
         let segments = Arc::new(prepare().map_err(|error| folder.error(error))?);
         let capacity = u64::from(size) * PAGE as u64;
@@ -185,7 +186,7 @@ impl Keeper {
         let mut failed = false;
         for run in batch.chunk_by(adjoins) {
             let (first, end) = (run[0].0.extent.pages.start, run[run.len() - 1].0.extent.pages.end);
-            let mut buffer = Buffer::new(end - first);
+            let mut buffer = self.segments.buffers.take(end - first);
             for (record, fill) in run {
                 let at = (record.extent.pages.start - first) as usize * PAGE;
                 let extent = &mut buffer.pages()[at..][..fill.data.len().next_multiple_of(PAGE)];

@@ -2,6 +2,7 @@
 //!
 //! Everything that is read back is checked first, so damage costs a miss and never a wrong byte.
 
+mod buffers;
 mod drive;
 mod folder;
 mod frames;

@@ -15,7 +15,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::segments::Buffer;
+use crate::buffers::Buffer;
 
 /// The most reads that one thread has in the kernel.
 const DEPTH: usize = 128;
@@ -95,7 +95,7 @@ impl Ring {
         let entry = opcode::Read::new(types::Fd(file.as_raw_fd()), pages.as_mut_ptr(), pages.len() as u32);
         let entry = entry.offset(*offset).build().user_data(number as u64);
         // SAFETY: `running` keeps the file open, and the pages allocated and untouched, until the read has
-        // ended. The pages are on the heap, so they stay where they are when the slab grows.
+        // ended. The pages stay where they are when the slab grows.
         unsafe { self.kernel.get_mut().submission().push(&entry) }.map_err(io::Error::other)
     }
 }
@@ -115,8 +115,8 @@ async fn more_reads_than_the_depth_each_get_their_own_page_and_a_short_one_gets_
 
     let (mut file, count) = (tempfile::tempfile().unwrap(), 2 * DEPTH - 1);
     (0..count).for_each(|page| file.write_all(&[page as u8; PAGE]).unwrap());
-    let file = Arc::new(file);
-    let reads = (0..=count).map(|page| read(file.clone(), (page * PAGE) as u64, Buffer::new(1)));
+    let (file, buffers) = (Arc::new(file), crate::buffers::Buffers::new(None).unwrap());
+    let reads = (0..=count).map(|page| read(file.clone(), (page * PAGE) as u64, buffers.take(1)));
     let is_allowed = IoUring::new(1).is_ok();
     for (page, filled) in futures::future::join_all(reads).await.into_iter().enumerate() {
         let expected = (is_allowed && page < count).then(|| vec![page as u8; PAGE]);

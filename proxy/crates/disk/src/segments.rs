@@ -2,45 +2,23 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use awning_core::Pooled;
 use bytes::Bytes;
 use rustix::fs::OFlags;
 
+use crate::buffers::Buffers;
 use crate::space::{PAGE, SEGMENT_PAGES, pages};
 
 pub(crate) struct Segments {
     folder: PathBuf,
     files: Vec<OnceLock<Arc<File>>>,
     mode: u32,
+    pub(crate) buffers: Buffers,
     /// False where the file system refuses `O_DIRECT`.
     pub(crate) is_direct: bool,
-}
-
-/// Pages at an address that `O_DIRECT` accepts.
-pub(crate) struct Buffer {
-    bytes: Pooled,
-    pages: Range<usize>,
-}
-
-impl Buffer {
-    pub(crate) fn new(pages: u32) -> Self {
-        let bytes = Pooled::new((pages as usize + 1) * PAGE);
-        let start = bytes.as_ptr().align_offset(PAGE);
-        Self { bytes, pages: start..start + pages as usize * PAGE }
-    }
-
-    pub(crate) fn pages(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.pages.clone()]
-    }
-
-    fn first(self, len: usize) -> Bytes {
-        self.bytes.freeze(self.pages.start..self.pages.start + len)
-    }
 }
 
 pub(crate) fn offset(page: u32) -> u64 {
@@ -49,9 +27,9 @@ pub(crate) fn offset(page: u32) -> u64 {
 
 impl Segments {
     /// Cuts off whatever lies past `size` pages.
-    pub(crate) fn open(folder: &Path, size: u32, mode: u32) -> io::Result<Self> {
+    pub(crate) fn open(folder: &Path, size: u32, mode: u32, buffers: Buffers) -> io::Result<Self> {
         let files = (0..size.div_ceil(SEGMENT_PAGES)).map(|_| OnceLock::new()).collect();
-        let mut segments = Self { folder: folder.to_owned(), files, mode, is_direct: true };
+        let mut segments = Self { folder: folder.to_owned(), files, mode, buffers, is_direct: true };
         if segments.file(0).is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput) {
             tracing::warn!(
                 ?folder,
@@ -109,14 +87,14 @@ impl Segments {
     }
 
     pub(crate) fn read(&self, page: u32, len: usize) -> io::Result<Bytes> {
-        let mut buffer = Buffer::new(pages(len));
+        let mut buffer = self.buffers.take(pages(len));
         self.file(page)?.read_exact_at(buffer.pages(), offset(page))?;
         Ok(buffer.first(len))
     }
 
     pub(crate) async fn read_by_ring(&self, page: u32, len: usize) -> Option<Bytes> {
         let file = self.file(page).ok()?.clone();
-        Some(crate::ring::read(file, offset(page), Buffer::new(pages(len))).await?.first(len))
+        Some(crate::ring::read(file, offset(page), self.buffers.take(pages(len))).await?.first(len))
     }
 
     pub(crate) fn write(&self, page: u32, pages: &[u8]) -> io::Result<()> {
