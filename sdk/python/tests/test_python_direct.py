@@ -4,8 +4,11 @@ import errno
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,6 +79,28 @@ def test_a_reader_that_has_been_used_survives_fork(direct):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_no_read_lands_in_the_buffer_after_an_interrupt(direct, monkeypatch):
+    read, caller, under_way = os.preadv, threading.current_thread(), []
+
+    def slowly(*arguments):
+        if threading.current_thread() is not caller:
+            under_way.append(arguments)
+            time.sleep(0.2)
+            signal.pthread_kill(caller.ident, signal.SIGUSR1)
+            time.sleep(0.2)
+            under_way.pop()
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", slowly)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            direct(threads=2).read_into(KEYS[1:3], awning.host_buffer(ROOM))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert under_way == []
 
 
 def test_a_tensor_of_any_type_is_filled_in_place(direct):

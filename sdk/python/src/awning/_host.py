@@ -7,10 +7,11 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
 from itertools import groupby
+from threading import Event, Lock
 from typing import Any, Literal, NamedTuple
 
 _ALIGNMENT = 4096
@@ -119,29 +120,33 @@ class HostTarget:
         """Read the extents, up to `threads` at a time, since a drive needs a queue to be fast."""
         is_aligned = _address(self.memory) % _ALIGNMENT == 0
         outcomes: dict[int, Outcome] = {}
+        order = sorted(range(len(extents)), key=extents.__getitem__)
+        count = min(self._threads, len(order))
+        locks, ended = [Lock() for _ in range(count)], Event()
 
-        def read(share: Sequence[int]) -> None:
+        def read(share: int) -> None:
             # A descriptor that was kept any longer could read the bytes of a deleted segment.
-            for file, numbers in groupby(share, lambda number: extents[number].file):
-                with closing(_Segment(file, is_aligned)) as segment:
+            for file, numbers in groupby(order[share::count], lambda number: extents[number].file):
+                with locks[share], closing(_Segment(file, is_aligned)) as segment:
                     for number in numbers:
+                        if ended.is_set():
+                            return
                         try:
                             outcomes[number] = self._read(segment, extents[number], digest)
                         except OSError as error:
                             outcomes[number] = error
 
-        order = sorted(range(len(extents)), key=extents.__getitem__)
-        count = min(self._threads, len(order))
-        own, *others = (order[first::count] for first in range(count))
-        futures = []
         try:
-            for share in others:
-                futures.append(_helpers().submit(read, share))
-            read(own)
+            others = [_helpers().submit(read, share) for share in range(1, count)]
+            read(0)
+            for other in others:
+                other.result()
         finally:
-            wait(futures)  # Or they would write to the buffer after the caller has it back.
-        for future in futures:
-            future.result()
+            # Even after an interrupt, no helper may write to a buffer that the caller has back.
+            ended.set()
+            for lock in locks[1:]:
+                with lock:
+                    pass
         return [outcomes[number] for number in range(len(extents))]
 
     def _read(self, segment: "_Segment", extent: Extent, digest: Digest | None) -> ReadPath:
