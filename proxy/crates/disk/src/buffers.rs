@@ -15,17 +15,21 @@ use bytes::Bytes;
 
 use crate::space::{Extent, PAGE, Space};
 
-/// 16 MiB. When they are all in use, buffers come from the heap.
-const PAGES: u32 = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+const LEAST: u64 = 16 << 20;
 
+/// When its pages are all in use, buffers come from the heap.
 pub(crate) struct Buffers {
     region: Arc<Region>,
     space: Arc<Space>,
 }
 
 impl Buffers {
-    pub(crate) fn new(node: Option<u32>) -> io::Result<Self> {
-        Ok(Self { region: Region::new(PAGES as usize * PAGE, node)?.into(), space: Space::new(PAGES) })
+    /// Memory is taken only as far as it is ever needed at once.
+    pub(crate) fn new(bytes: u64, node: Option<u32>) -> io::Result<Self> {
+        let pages = u32::try_from(bytes.max(LEAST) / PAGE as u64).map_err(io::Error::other)?;
+        let region = Region::new(pages as usize * PAGE + HUGE_PAGE, node)?;
+        Ok(Self { region: region.into(), space: Space::new(pages) })
     }
 
     /// It may hold an earlier user's bytes, so give out only what has been written.
@@ -48,8 +52,11 @@ enum Memory {
 }
 
 fn pages_of(region: &Region, extent: &Extent) -> NonNull<[u8]> {
-    // SAFETY: the extent is from a space of as many pages as the region has.
-    let start = unsafe { region.bytes().cast::<u8>().add(extent.pages.start as usize * PAGE) };
+    let first = region.bytes().cast::<u8>();
+    // Some kernels start a mapping off the boundary of a huge page, and the lowest pages are the busiest.
+    let skipped = first.addr().get().wrapping_neg() % HUGE_PAGE;
+    // SAFETY: the region is a huge page longer than the space that the extent is from.
+    let start = unsafe { first.add(skipped + extent.pages.start as usize * PAGE) };
     NonNull::slice_from_raw_parts(start, extent.pages.len() * PAGE)
 }
 
@@ -79,7 +86,7 @@ impl AsRef<[u8]> for Buffer {
 
 #[test]
 fn buffers_are_aligned_and_keep_their_bytes_under_churn_past_the_huge_pages() {
-    let (buffers, mut rng) = (Buffers::new(None).unwrap(), fastrand::Rng::with_seed(1));
+    let (buffers, mut rng) = (Buffers::new(LEAST, None).unwrap(), fastrand::Rng::with_seed(1));
     let (mut live, mut from_heap) = (Vec::new(), 0);
     for mark in (0..=u8::MAX).cycle().take(600) {
         let pages = rng.u32(..200);
@@ -95,5 +102,7 @@ fn buffers_are_aligned_and_keep_their_bytes_under_churn_past_the_huge_pages() {
     }
     assert!((1..300).contains(&from_heap), "{from_heap}");
     drop(live);
-    assert!(matches!(buffers.take(PAGES).0, Memory::Huge(..)));
+    let mut all = buffers.take(LEAST as u32 / PAGE as u32);
+    all.pages().fill(0);
+    assert!(matches!(all.0, Memory::Huge(..)) && all.pages().as_ptr().align_offset(HUGE_PAGE) == 0);
 }

@@ -33,6 +33,8 @@ pub struct Config {
     /// Bytes a second.
     pub write_rate: u64,
     pub index_memory: u64,
+    /// For the bytes on their way from and to the drive.
+    pub buffer_memory: u64,
     /// Whether the file's group may read the segments.
     pub is_shared: bool,
     pub set: Set,

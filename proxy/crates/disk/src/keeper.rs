@@ -50,7 +50,7 @@ impl Keeper {
                     .report(&folder.path, "the manifest is missing or damaged, so the drive starts empty");
                 crate::folder::remove(&path)?;
             }
-            Segments::open(&folder.path, size, mode, Buffers::new(config.node.id)?)
+            Segments::open(&folder.path, size, mode, Buffers::new(config.buffer_memory, config.node.id)?)
         };
         let segments = Arc::new(prepare().map_err(|error| folder.error(error))?);
         let capacity = u64::from(size) * PAGE as u64;

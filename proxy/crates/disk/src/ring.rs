@@ -115,7 +115,7 @@ async fn more_reads_than_the_depth_each_get_their_own_page_and_a_short_one_gets_
 
     let (mut file, count) = (tempfile::tempfile().unwrap(), 2 * DEPTH - 1);
     (0..count).for_each(|page| file.write_all(&[page as u8; PAGE]).unwrap());
-    let (file, buffers) = (Arc::new(file), crate::buffers::Buffers::new(None).unwrap());
+    let (file, buffers) = (Arc::new(file), crate::buffers::Buffers::new(0, None).unwrap());
     let reads = (0..=count).map(|page| read(file.clone(), (page * PAGE) as u64, buffers.take(1)));
     let is_allowed = IoUring::new(1).is_ok();
     for (page, filled) in futures::future::join_all(reads).await.into_iter().enumerate() {

@@ -61,15 +61,19 @@ impl Space {
     }
 
     pub(crate) fn allocate(self: &Arc<Self>, count: u32) -> Option<Extent> {
-        let fitting = self.holes.lock().by_length.range((count, 0)..).next().map(|&(_, start)| start);
-        self.claim(fitting.or((count == 0).then_some(0))?, count)
+        let mut holes = self.holes.lock();
+        let fitting = holes.by_length.range((count, 0)..).next().map(|&(_, start)| start);
+        self.cut(&mut holes, fitting.or((count == 0).then_some(0))?, count)
     }
 
     /// These very pages, if they are free.
     pub(crate) fn claim(self: &Arc<Self>, start: u32, count: u32) -> Option<Extent> {
+        self.cut(&mut self.holes.lock(), start, count)
+    }
+
+    fn cut(self: &Arc<Self>, holes: &mut Holes, start: u32, count: u32) -> Option<Extent> {
         let pages = start..start.checked_add(count)?;
         if count > 0 {
-            let mut holes = self.holes.lock();
             let hole = holes.around(start).filter(|hole| hole.end >= pages.end)?;
             holes.take(hole.start);
             holes.add(hole.start..start);

@@ -62,6 +62,7 @@ impl Disk {
         config: DiskConfig,
         hints: Arc<dyn Hints>,
         index_memory: u64,
+        buffer_memory: u64,
         faults: &FaultSender,
     ) -> Result<Self> {
         awning_disk::describe_metrics();
@@ -76,6 +77,7 @@ impl Disk {
                 capacity: config.capacity / count,
                 write_rate: config.write_rate,
                 index_memory: index_memory / count,
+                buffer_memory: buffer_memory / count,
                 is_shared: config.lease.is_some(),
                 set,
                 is_own: Box::new(move |hash| count == 1 || placement.owner(hash) == number),

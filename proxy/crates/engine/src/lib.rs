@@ -83,11 +83,20 @@ impl Engine {
             Error::internal(format!("cannot reserve the cache's memory: {error}; lower --memory"))
         })?;
         awning_cluster::describe_metrics();
+        // Twice what a job prefetches, which waits in the buffers that it was read into.
+        let buffer_memory = config.memory / 32;
         let engine = Arc::new(Self {
             origin,
             memory,
             reads: read::State::new(&config),
-            disk: disk::Disk::open(config.disk, jobs.clone(), config.jobs.memory, &policies.faults).await?,
+            disk: disk::Disk::open(
+                config.disk,
+                jobs.clone(),
+                config.jobs.memory,
+                buffer_memory,
+                &policies.faults,
+            )
+            .await?,
             listings: listings::Listings::new(),
             policies,
             jobs,
