@@ -17,7 +17,7 @@ from comparison.load import Load, batches, checked, gets, record
 from comparison.objects import BUCKET, SIZES, Objects, write_objects
 from comparison.servers import Server
 
-from harness import Keys
+from harness import Keys, wait_until
 from harness.cluster import Cluster, pooled
 from harness.usage import cpu_seconds
 
@@ -58,8 +58,13 @@ def microseconds(cluster: Cluster, load: Load, source: str) -> float:
         reads = "awning_reads_total"
         return cpu, cluster.total(reads), cluster.total(reads, source=source)
 
-    before = totals()
+    def connections() -> float:
+        return cluster.nodes[0].metric("awning_connections")
+
+    before, idle = totals(), connections()
     load.flat_out()
+    # The requests that wrk left behind belong to this round, and not to the next.
+    wait_until(lambda: connections() <= idle, "wrk's connections to close")
     cpu, reads, wanted = (now - then for now, then in zip(totals(), before, strict=True))
     if wanted < 0.999 * reads:
         sys.exit(f"only {wanted} of {reads} reads had the source {source}")
