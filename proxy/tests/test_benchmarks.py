@@ -39,7 +39,7 @@ def test_hits_rewrites_its_table_and_chart(tmp_path):
 def test_cold_reads_compares_both_ways():
     run = benchmark("cold_reads", "--objects", 40, "--mebibytes", 3, "--rounds", 1)
     rows = table_rows(run.stdout)
-    assert [row[0].split(" of ")[0] for row in rows] == ["One object", "One object", "40 objects"]
+    assert [row[0].split(" of ")[0] for row in rows] == ["One object"] * 2 + ["40 objects"] * 2
     assert all(float(row[3]) > 0 for row in rows)
 
 
