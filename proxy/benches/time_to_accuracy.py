@@ -23,7 +23,7 @@ from slow_origin.training import BATCH, Curve, collate, pair, train
 from torch.utils.data import DataLoader
 
 import awning
-from harness import REPOSITORY, Proxy, clean_env
+from harness import Proxy, clean_env
 
 URL = f"s3://{BUCKET}/{PREFIX}"
 DIRECT = {"boto3": Boto3, "s3torchconnector": Connector, "obstore": Obstore}
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--readers", nargs="+", choices=WORKERS, default=list(WORKERS))
     parser.add_argument("--workers", type=int, help="for every reader, in place of its own best")
     parser.add_argument("--threads", type=int, help="likewise")
-    parser.add_argument("--plot", type=Path, default=REPOSITORY / "proxy/docs/img/time.svg")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves there")
     args = parser.parse_args()
     keys = {"AWS_ACCESS_KEY_ID": KEYS.access, "AWS_SECRET_ACCESS_KEY": KEYS.secret}
     environment = clean_env({**keys, "AWS_REGION": REGION})
@@ -130,7 +130,8 @@ def main() -> None:
             f"| {title(reader)} | {curve.reaches(target):.1f} | {curve.seconds[-1]:.1f} "
             f"| {curve.accuracy[-1]:.2f}% | {fetches[reader]:,} |"
         )
-    plot(curves, target, args.plot)
+    if args.plot:
+        plot(curves, target, args.plot)
 
 
 if __name__ == "__main__":
