@@ -1,4 +1,5 @@
-//! The free pages of a drive, or of its buffers. An extent is the smallest hole that fits, and never spans two segments.
+//! The free pages of a drive, or of its buffers. An extent is the smallest hole that fits, and never spans
+//! two segments.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
