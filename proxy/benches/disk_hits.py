@@ -20,6 +20,7 @@ from statistics import median
 from comparison import servers
 from comparison.load import Load, checked, gets, record
 from comparison.objects import BUCKET, SIZES, Objects, write_objects
+from comparison.rounds import turns
 
 from harness import MIB, Keys, Proxy
 from harness.disk import restart_cleanly, warm
@@ -82,9 +83,8 @@ def measure(folder: Path, arguments: argparse.Namespace) -> tuple[dict[str, list
         }
         before = cpu_seconds(proxy.process.pid), proxy.metric("awning_reads_total")
         rates: dict[str, list[float]] = {name: [] for name in readers}
-        for number in range(arguments.rounds):
-            for name in list(readers)[:: -1 if number % 2 else 1]:
-                rates[name].append(readers[name]())
+        for name in turns(list(readers), arguments.rounds):
+            rates[name].append(readers[name]())
         reads = partial(proxy.metrics().total, "awning_reads_total")
         if proxy.fetches() or reads(source="disk") < 0.99 * reads():
             sys.exit(f"only {reads(source='disk'):,.0f} of {reads():,.0f} reads came from disk")
@@ -106,10 +106,9 @@ def main() -> None:
     for name, seen in rates.items():
         low, middle, high = (pick(seen) / MIB for pick in (min, median, max))
         print(f"| {name} | {middle:,.0f} ({low:,.0f} to {high:,.0f}) |")
+    hits, loopback = median(rates["Disk hits"]), median(rates["Bare loopback"])
     for name in FIO:
-        share = median(rates["Disk hits"]) / min(
-            median(rates[name]), median(rates["Bare loopback"])
-        )
+        share = hits / min(median(rates[name]), loopback)
         print(f"Disk hits reach {share:.2f} of the lower of loopback and {name}.")
     print(f"The target is {TARGET}.")
     print(f"Each costs the proxy {cpu * 1e6:.0f} µs of CPU.")
