@@ -6,8 +6,9 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use awning_core::origin::{Origin, PageStart};
 use awning_core::{ObjectName, Op, encode_path};
-use awning_origin::{HttpClient, Origin, Payload, Request};
+use awning_origin::{Endpoint, HttpClient, PassThrough, Payload, Request};
 use bytes::{Buf, Bytes};
 use clap::value_parser;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,17 +17,16 @@ use http_body_util::{BodyExt, Full};
 use serde_json::json;
 
 use crate::output::{self, line, size};
-use crate::{Usage, values};
+use crate::s3_client::{self, TIMEOUT};
+use crate::usage::Usage;
+use crate::values;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// A signature is valid for 15 minutes.
 const LONGEST: Duration = Duration::from_secs(600);
 const FRAME_HEADER: usize = 16;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Requests are signed with AWNING_ACCESS_KEY and AWNING_SECRET_KEY, or else by the AWS credential chain."
-)]
+#[command(after_help = s3_client::SIGNING)]
 pub(crate) struct Args {
     /// The objects to read
     #[arg(value_name = "s3://BUCKET/PREFIX", value_parser = values::place)]
@@ -65,19 +65,11 @@ struct Tally {
 }
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
-    let endpoint = args.endpoint.trim_end_matches('/');
-    ensure!(endpoint.starts_with("http"), Usage("give --endpoint as http(s)://host:port".into()));
+    let config = s3_client::config(&args.endpoint)?;
+    let endpoint = &config.location;
     ensure!(args.duration <= LONGEST, Usage("--duration is at most 10m, since signatures expire".into()));
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let keys = variable("AWNING_ACCESS_KEY").zip(variable("AWNING_SECRET_KEY"));
-    let config = awning_origin::Config {
-        location: endpoint.to_owned(),
-        ca_file: variable("AWS_CA_BUNDLE").map(Into::into),
-        keys,
-        timeout: TIMEOUT,
-    };
-    let (server, client) =
-        (Origin::open(&config).await?, awning_origin::http_client(config.ca_file.as_deref(), TIMEOUT)?);
+    let server = Endpoint::open(&config).await?;
+    let client = awning_origin::http_client(config.ca_file.as_deref(), TIMEOUT)?;
     let mut keys =
         args.keys(&server).await.with_context(|| format!("cannot prepare the objects at {endpoint}"))?;
     fastrand::Rng::with_seed(0).shuffle(&mut keys);
@@ -107,7 +99,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
-    async fn keys(&self, server: &Origin) -> Result<Vec<String>> {
+    async fn keys(&self, server: &Endpoint) -> Result<Vec<String>> {
         let ((bucket, prefix), count) = (&self.place, self.objects as usize);
         if let Some(size) = self.size {
             ensure!(size <= 1 << 30, Usage("--size is at most 1GiB".into()));
@@ -132,7 +124,7 @@ impl Args {
         }
         let (mut keys, mut token) = (Vec::new(), None);
         loop {
-            let page = server.list(bucket, prefix, "", token.as_deref()).await?;
+            let page = server.list(bucket, prefix, PageStart::first_or(token.as_deref())).await?;
             keys.extend(page.objects.into_iter().map(|listed| listed.key).filter(|key| !key.ends_with('/')));
             token = page.next_token.filter(|_| keys.len() < count);
             if token.is_none() {

@@ -3,20 +3,25 @@
 mod admin_client;
 mod bench;
 mod cache;
+mod index;
 mod logging;
 mod output;
 mod policy;
 mod run;
+mod s3_client;
 mod serve;
 mod simulate;
 mod status;
 mod topology;
+mod usage;
 mod values;
 
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::usage::Usage;
 
 /// An S3-compatible caching proxy for training data
 #[derive(Parser)]
@@ -30,6 +35,8 @@ enum Command {
     Warm(cache::Args),
     /// Drop a prefix from the cache
     Invalidate(cache::Args),
+    /// Scan tar shards once, and write their index beside them
+    Index(index::Args),
     /// Write, check and swap policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -43,31 +50,6 @@ enum Command {
     Bench(bench::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-}
-
-/// A mistake in what was typed or configured, which exits with 2.
-#[derive(Debug)]
-struct Usage(String);
-
-impl std::fmt::Display for Usage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-
-impl From<clap::Error> for Usage {
-    /// The cause and clap's tip, on one line.
-    fn from(error: clap::Error) -> Self {
-        let text = error.render().to_string();
-        let lines = text
-            .lines()
-            .map(str::trim)
-            .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-        let line = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-        Self(format!("{}; see --help", line.trim_start_matches("error: ").replace(" tip:", ";")))
-    }
 }
 
 fn run() -> anyhow::Result<()> {
@@ -86,6 +68,7 @@ fn run() -> anyhow::Result<()> {
             Command::Status(args) => status::run(&args).await,
             Command::Warm(args) => cache::warm(&args).await,
             Command::Invalidate(args) => cache::invalidate(&args).await,
+            Command::Index(args) => index::run(&args).await,
             Command::Policy(command) => policy::run(command).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Topology(args) => {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use awning_numa::{Device, Kind, Topology};
 
-use crate::Usage;
+use crate::usage::Usage;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

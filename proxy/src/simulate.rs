@@ -11,7 +11,8 @@ use clap::value_parser;
 use serde_json::json;
 
 use crate::output::{self, line, percent, size};
-use crate::{Usage, logging, values};
+use crate::usage::Usage;
+use crate::{logging, values};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Synthetic {

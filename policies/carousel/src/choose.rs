@@ -16,7 +16,9 @@ const PROBES: usize = 16_384;
 pub(crate) struct Chooser {
     focus: f32,
     outlier: f32,
+    samples: usize,
     /// The loss at each sample's first draw of its last stay. Later ones show only that it was repeated.
+    /// It is empty until the first report.
     first_losses: Vec<f32>,
 }
 
@@ -32,14 +34,17 @@ impl Chooser {
     pub(crate) fn new(setup: &Setup, samples: u32) -> Self {
         let (focus, outlier) = (setup.get(&FOCUS) as f32, setup.get(&OUTLIER) as f32);
         let outlier = if focus > 0.0 && outlier > 0.0 { outlier } else { f32::INFINITY };
-        Self { focus, outlier, first_losses: vec![f32::NAN; samples as usize] }
+        Self { focus, outlier, samples: samples as usize, first_losses: Vec::new() }
     }
 
     pub(crate) fn enter(&mut self, id: Id) {
-        self.first_losses[id as usize] = f32::NAN;
+        if let Some(first) = self.first_losses.get_mut(id as usize) {
+            *first = f32::NAN;
+        }
     }
 
     pub(crate) fn report(&mut self, id: Id, loss: f32) {
+        self.first_losses.resize(self.samples, f32::NAN);
         let first = &mut self.first_losses[id as usize];
         if first.is_nan() {
             *first = loss;
@@ -47,7 +52,7 @@ impl Chooser {
     }
 
     fn loss(&self, sample: &Sample) -> Option<f32> {
-        let first = Some(self.first_losses[sample.id as usize]).filter(|loss| !loss.is_nan());
+        let first = self.first_losses.get(sample.id as usize).copied().filter(|loss| !loss.is_nan());
         first.or(sample.loss).map(|loss| loss.clamp(0.0, 1e12))
     }
 

@@ -2,10 +2,9 @@
 //! rolling window in which each is read several times.
 
 mod choose;
-mod evict;
 mod window;
 
-use awning_policy::{Param, policy};
+use awning_policy::{Param, Planned, policy};
 
 const FETCH: Param<f64> =
     Param::number("fetch", 0.25, 0.01, 1.0, "The share of the samples that an epoch fetches, on average");
@@ -23,6 +22,7 @@ policy! {
     name: "carousel",
     summary: "Fetches a share of the samples each epoch, and repeats them while they are cached",
     params: [FETCH, FOCUS, OUTLIER],
-    eviction: evict::Planned,
+    eviction: Planned,
     sampling: window::Window,
+    grouping: window::Window,
 }

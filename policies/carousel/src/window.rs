@@ -4,7 +4,7 @@
 //! so no more than `window` samples are ever needed at once. Draws that fall past the epoch's end are
 //! its forecast, and open the next epoch.
 
-use awning_policy::{Epoch, Id, Job, Plan, Sampling, Setup};
+use awning_policy::{Epoch, GroupPlan, Grouping, Groups, Id, Job, Plan, Sampling, Setup, pick, window};
 
 use crate::FETCH;
 use crate::choose::Chooser;
@@ -13,6 +13,10 @@ use crate::choose::Chooser;
 const STAY: f64 = 0.9;
 /// Repeats are about a window apart. Below this many minibatches, there are fewer of them.
 const STEPS_APART: f64 = 4.0;
+/// The same for groups, where a cache may hold only a few dozen large samples.
+const GROUP_STEPS_APART: f64 = 1.0;
+/// The window's share of the cache, for groups.
+const GROUP_STAY: f64 = 0.8;
 /// A run of known length fetches this much more in its first epoch, and as much less in its last.
 /// Seeing every sample sooner leaves more epochs that can choose by loss.
 const HASTE: f64 = 0.4;
@@ -39,15 +43,14 @@ pub(crate) struct Window {
 
 impl Window {
     /// How many samples enter in this epoch.
-    fn entries(&self, epoch: &Epoch, window: f64, unseen: usize) -> usize {
-        let size = epoch.size() as f64;
+    fn entries(&self, epoch: &Epoch, size: f64, window: f64, unseen: usize, steps_apart: f64) -> usize {
         let mut entries = self.fetch * size;
         if let Some(epochs) = self.epochs.filter(|&epochs| epoch.number < epochs) {
             let progress = if epochs > 1 { f64::from(epoch.number) / f64::from(epochs - 1) } else { 0.5 };
             entries *= 1.0 + HASTE.min(NEARLY_ALL / self.fetch - 1.0).max(0.0) * (1.0 - 2.0 * progress);
             entries = entries.max(unseen as f64 / f64::from(epochs - epoch.number));
         }
-        let room = window.min(entries) / (STEPS_APART * f64::from(epoch.batch.max(1)));
+        let room = window.min(entries) / (steps_apart * f64::from(epoch.batch.max(1)));
         (entries / room.clamp(1e-9, 1.0)).ceil().min(size) as usize
     }
 }
@@ -67,8 +70,8 @@ impl Sampling for Window {
         let mut draws = std::mem::take(&mut self.carried);
         let follows = std::mem::replace(&mut self.next_epoch, epoch.number.wrapping_add(1)) == epoch.number;
         let window = STAY * f64::from(epoch.fit);
-        let entries =
-            self.entries(epoch, window, epoch.samples().filter(|sample| sample.age.is_none()).count());
+        let unseen = epoch.samples().filter(|sample| sample.age.is_none()).count();
+        let entries = self.entries(epoch, size as f64, window, unseen, STEPS_APART);
         if epoch.fit as usize >= size || entries as f64 > NEARLY_ALL * size as f64 {
             (0..size as Id).for_each(|id| self.chooser.enter(id));
             return Plan::shuffled(epoch);
@@ -114,6 +117,34 @@ impl Sampling for Window {
     }
 }
 
+/// A group holds easy and hard samples alike, so losses play no part. Those away longest enter.
+impl Grouping for Window {
+    fn plan_groups(&mut self, groups: &Groups) -> GroupPlan {
+        let (epoch, size) = (&groups.epoch, u64::from(groups.samples()));
+        let unseen = groups.iter().filter(|group| group.age.is_none()).map(|group| group.samples.len()).sum();
+        let stay = GROUP_STAY * f64::from(epoch.fit);
+        let entries = self.entries(epoch, size as f64, stay, unseen, GROUP_STEPS_APART) as u64;
+        let is_exact = u64::from(epoch.fit) >= size || entries as f64 > NEARLY_ALL * size as f64;
+        let mut rng = epoch.rng();
+        let mut ties = epoch.rng();
+        let chosen = pick(groups, if is_exact { size } else { entries } as u32, &mut rng, |group| {
+            ties.unit() - group.age.map_or(1e9, f64::from)
+        });
+        let total: u64 = chosen.iter().map(|&id| groups.get(id).samples.len() as u64).sum();
+        let mut entered = 0;
+        let share_of_draws = |id: Id| {
+            let before = entered * size / total;
+            entered += groups.get(id).samples.len() as u64;
+            (id, (entered * size / total - before) as u32)
+        };
+        GroupPlan::new(window(
+            groups,
+            &chosen.into_iter().map(share_of_draws).collect::<Vec<_>>(),
+            GROUP_STAY,
+        ))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::{HashMap, HashSet};
@@ -151,6 +182,20 @@ mod tests {
             }
         }
         assert!((24_900..=25_010).contains(&fetches), "{fetches}");
+    }
+
+    #[test]
+    fn by_group_it_fetches_a_quarter_and_sees_every_group_in_four_epochs() {
+        let mut job =
+            awning_policy::testing::GroupTrainer::<Window>::new(&Setup::default(), &[100; 400], 4000, None);
+        let plans = [(); 4].map(|()| job.plan());
+        assert!(
+            plans.iter().all(|plan| plan.visits.len() == 100 && plan.visits.iter().all(|it| it.draws == 400))
+        );
+        assert_eq!(
+            plans.iter().flat_map(|plan| &plan.visits).map(|it| it.group).collect::<HashSet<_>>().len(),
+            400
+        );
     }
 
     #[test]

@@ -28,4 +28,5 @@ policy! {
     params: [REPEATS],
     eviction: app::App,
     sampling: pads::Pads,
+    grouping: pads::Pads,
 }

@@ -1,6 +1,8 @@
 //! Priority-based adaptive data sampling: draw by score, and repeat the draws that are cached.
 
-use awning_policy::{Epoch, Id, Job, Plan, Sample, Sampling, Setup, Weighted};
+use awning_policy::{
+    Epoch, GroupPlan, Grouping, Groups, Id, Job, Plan, Sample, Sampling, Setup, Weighted, pick, window,
+};
 
 use crate::{REPEATS, importance, score};
 
@@ -10,6 +12,9 @@ const UNCACHED_SHARE: f64 = 0.25;
 const AGEING: f32 = 0.2;
 /// How many losses stand for all, when ranking those that an earlier policy left unscored.
 const LOSS_PROBES: usize = 1024;
+
+/// The window's share of the cache once losses are known. The hard samples have the rest.
+const WINDOW: f64 = 0.25;
 
 pub(crate) struct Pads {
     repeats: usize,
@@ -31,7 +36,7 @@ impl Sampling for Pads {
             return Plan::shuffled(epoch);
         }
         let mut rng = epoch.rng();
-        let mut ids = weights(epoch).with_replacement(size, &mut rng);
+        let mut ids = weights(epoch).collect::<Weighted>().with_replacement(size, &mut rng);
 
         // Move the cached draws to the front. They are read first, since misses will evict them.
         let mut cached = 0;
@@ -51,12 +56,50 @@ impl Sampling for Pads {
     }
 }
 
-fn weights(epoch: &Epoch) -> Weighted {
+/// The cached draws are as for loose objects. The others come by group, in proportion to its mean weight.
+impl Grouping for Pads {
+    fn plan_groups(&mut self, groups: &Groups) -> GroupPlan {
+        let (epoch, size) = (&groups.epoch, groups.samples() as usize);
+        let fits = epoch.fit as usize >= size;
+        if epoch.number == 0 || epoch.size() == 0 || fits {
+            let mut plan = GroupPlan::streamed(groups);
+            plan.keeps_samples = !fits;
+            return plan;
+        }
+        let mut rng = epoch.rng();
+        let weights: Vec<f32> = weights(epoch).collect();
+        let mut cached = weights.iter().copied().collect::<Weighted>().with_replacement(size, &mut rng);
+        cached.retain(|&id| epoch.sample(id).resident);
+        let reserved = (size - cached.len()).min((size as f64 * UNCACHED_SHARE).ceil() as usize);
+        let repeated = cached.len().saturating_mul(self.repeats).min(size - reserved);
+        let mut listed: Vec<Id> = cached.iter().copied().cycle().take(repeated).collect();
+        rng.shuffle(&mut listed);
+
+        let mut left = (size - listed.len()) as u32;
+        let mut waits = rng.clone();
+        let chosen = pick(groups, left, &mut rng, |group| {
+            let total: f32 = group.samples.clone().map(|id| weights[id as usize]).sum();
+            -(1.0 - waits.unit()).ln() * group.samples.len() as f64 / f64::from(total)
+        });
+        let once_each = |id: Id| {
+            let draws = left.min(groups.get(id).samples.len() as u32);
+            left -= draws;
+            (id, draws)
+        };
+        let visits: Vec<_> = chosen.into_iter().map(once_each).filter(|&(_, draws)| draws > 0).collect();
+        let mut plan = GroupPlan::new(window(groups, &visits, WINDOW));
+        plan.listed = listed;
+        plan.keeps_samples = true;
+        plan
+    }
+}
+
+fn weights(epoch: &Epoch) -> impl Iterator<Item = f32> {
     let step = epoch.size().div_ceil(LOSS_PROBES);
     let mut probes: Vec<f32> = epoch.samples().filter_map(|sample| sample.loss).step_by(step).collect();
     probes.sort_unstable_by(f32::total_cmp);
     let (lowest, median, highest) = (importance(0.0), importance(0.5), importance(1.0));
-    let weight = |sample: Sample| {
+    let weight = move |sample: Sample| {
         let known = match (sample.score, sample.loss) {
             (Some(score), _) => lowest + score * (highest - lowest),
             (None, Some(loss)) => {
@@ -66,7 +109,7 @@ fn weights(epoch: &Epoch) -> Weighted {
         };
         median + (known - median) * (1.0 - AGEING).powi(sample.age.map_or(0, |age| age as i32 - 1))
     };
-    epoch.samples().map(weight).collect()
+    epoch.samples().map(weight)
 }
 
 #[cfg(test)]

@@ -9,13 +9,13 @@ use crate::output::{self, line, percent, size};
 
 pub(super) fn run(name_or_file: &str, params: &[(String, String)], as_json: bool) -> Result<()> {
     logging::start(logging::Format::Text);
-    let policy = super::load(name_or_file, params)?;
-    let checked = awning_engine::policy::check(&policy)
-        .with_context(|| format!("{} fails the check", policy.name()))?;
+    let policy = super::load::load(name_or_file, params)?;
+    let checked =
+        awning_node::policy::check(&policy).with_context(|| format!("{} fails the check", policy.name()))?;
     let module = &policy.module;
     let report = json!({
         "name": module.name, "summary": module.summary, "sha256": module.sha256, "parameters": module.parameters,
-        "eviction": checked.eviction, "sampling": checked.sampling,
+        "eviction": checked.eviction, "sampling": checked.sampling, "grouping": checked.grouping,
     });
     if as_json {
         output::json(&report);
@@ -42,6 +42,14 @@ pub(super) fn run(name_or_file: &str, params: &[(String, String)], as_json: bool
             ));
         }
         None => line("Sampling: none, so epochs are shuffled uniformly"),
+    }
+    match checked.grouping {
+        Some(cost) => line(format_args!(
+            "Grouping: {} ns a draw, {} of memory",
+            cost.nanos_per_draw,
+            size(&cost.memory_bytes.into())
+        )),
+        None => line("Grouping: none, so samples in shards are planned one by one"),
     }
     Ok(())
 }

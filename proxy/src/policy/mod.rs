@@ -2,17 +2,18 @@
 
 mod build;
 mod check;
+mod load;
 mod new;
 mod remote;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use awning_wasm::{Module, Policy};
+use anyhow::Result;
+pub(crate) use load::load;
 pub(crate) use remote::{print_policy, print_shadow};
 
 use crate::admin_client::Args;
-use crate::{Usage, values};
+use crate::values;
 
 #[derive(clap::Args)]
 pub(crate) struct Params {
@@ -91,31 +92,4 @@ pub(crate) async fn run(command: Command) -> Result<()> {
             remote::shadow(&admin, policy.as_deref(), &params.param).await
         }
     }
-}
-
-/// The bytes of the file that the user means, or `None` if it is a name.
-fn read_file(name_or_file: &str) -> Result<Option<Vec<u8>>> {
-    let path = Path::new(name_or_file);
-    let is_file = name_or_file.contains(['/', '.'])
-        || (path.is_file() && !awning_wasm::builtin_names().contains(&name_or_file));
-    let read = || {
-        anyhow::ensure!(
-            !path.is_dir(),
-            "it is a folder; give the .wasm file that `awning policy build` prints"
-        );
-        anyhow::ensure!(path.metadata()?.len() <= 1 << 30, "it is larger than 1 GiB");
-        Ok(std::fs::read(path)?)
-    };
-    is_file.then(read).transpose().with_context(|| format!("cannot read the policy {path:?}"))
-}
-
-/// Compiles a built-in policy or a file in this process.
-pub(crate) fn load(name_or_file: &str, params: &[(String, String)]) -> Result<Policy> {
-    let module = match read_file(name_or_file)? {
-        Some(bytes) => {
-            Module::compile(&bytes).with_context(|| format!("{name_or_file:?} is not a policy"))?
-        }
-        None => awning_wasm::builtin(name_or_file).map_err(|error| Usage(error.to_string()))?,
-    };
-    Ok(Policy::new(module).with(&values::given(params)).map_err(|error| Usage(error.to_string()))?)
 }

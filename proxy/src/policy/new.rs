@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Usage;
 use crate::output::line;
+use crate::usage::Usage;
 
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => {
@@ -16,16 +16,20 @@ macro_rules! embedded {
 
 const SDK: &[(&str, &str)] = embedded![
     "wit/policy.wit",
+    "wit/groups/groups.wit",
     "rust/Cargo.toml",
     "rust/src/eviction.rs",
+    "rust/src/grouping.rs",
     "rust/src/guest.rs",
     "rust/src/heap.rs",
     "rust/src/lib.rs",
     "rust/src/params.rs",
+    "rust/src/planned.rs",
     "rust/src/queue.rs",
     "rust/src/random.rs",
     "rust/src/sampling.rs",
     "rust/src/testing.rs",
+    "rust/src/window.rs",
 ];
 const TEMPLATE: &[(&str, &str)] = &[
     ("Cargo.toml", include_str!("../../../sdk/template/Cargo.toml.in")),

@@ -71,7 +71,7 @@ pub(super) async fn show(admin: &Args) -> Result<()> {
 }
 
 async fn put(admin: &Args, path: &str, policy: Option<&str>, params: &Params) -> Result<Value> {
-    let Some(module) = policy.map(super::read_file).transpose()?.flatten() else {
+    let Some(module) = policy.map(super::load::read_file).transpose()?.flatten() else {
         return admin
             .call(Method::PUT, path, Content::Json(json!({"name": policy, "params": given(params)})))
             .await;

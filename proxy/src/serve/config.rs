@@ -11,7 +11,7 @@ use clap::{ArgMatches, CommandFactory, Parser};
 use toml::{Table, Value};
 
 use super::Args;
-use crate::Usage;
+use crate::usage::Usage;
 
 const SECRETS: [&str; 5] = ["keys", "access_key", "secret_key", "admin_token", "cluster_secret"];
 

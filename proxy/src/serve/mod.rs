@@ -1,11 +1,11 @@
-//! `awning serve`: wires the origin, the engine and the two ports together.
+//! `awning serve`: wires the origin, the node and the two ports together.
 
 mod args;
 mod config;
 mod connection;
 mod crowd;
-mod engine;
 mod listeners;
+mod node;
 mod tls;
 mod workers;
 
@@ -15,8 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 pub(crate) use args::Args;
 use awning_admin::{Admin, Metrics};
-use awning_engine::Engine;
-
+use awning_node::Node;
 use awning_s3::{Access, AccessLog, Activity, Service};
 use config::Settings;
 use crowd::Crowd;
@@ -24,7 +23,8 @@ use listeners::Listener;
 use tokio::signal::unix::{SignalKind, signal};
 use workers::Workers;
 
-use crate::{Usage, logging, output, policy};
+use crate::usage::Usage;
+use crate::{logging, output, policy};
 
 /// So that a flood of them cannot use up the data port's files.
 static ADMIN_CONNECTIONS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1024);
@@ -34,7 +34,7 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     let settings = config::settings(flags.config.as_deref(), given)?;
     let Settings { args, keys, admin_token, .. } = &settings;
     check_exposure(args, !keys.is_empty(), admin_token.is_some())?;
-    engine::check(&settings)?;
+    node::check(&settings)?;
     // Caught, so that a file-size limit fails a write and does not kill the process.
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let tls = match (&args.tls_cert, &args.tls_key) {
@@ -53,8 +53,8 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         .access_log
         .as_ref()
         .map(|path| AccessLog::open(path).with_context(|| format!("cannot open --access-log {path:?}")));
-    let (log, (origin, origin_name)) = (log.transpose()?, engine::open_origin(args).await?);
-    let config = engine::config(&settings, policy, &origin_name, data_address)?;
+    let (log, (origin, origin_name)) = (log.transpose()?, node::open_origin(args).await?);
+    let config = node::config(&settings, policy, origin.clone(), &origin_name, data_address)?;
     if keys.is_empty() && origin.has_credentials() {
         let who = if args.listen.ip().is_loopback() {
             "every user of this machine"
@@ -67,7 +67,7 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     }
 
     let workers = Workers::start()?;
-    let engine = Engine::start(config, origin).await.map_err(|error| anyhow!("{}", error.message()))?;
+    let node = Node::start(config).await.map_err(|error| anyhow!("{}", error.message()))?;
     let domain = args
         .domain
         .as_ref()
@@ -82,9 +82,9 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     let limits = awning_s3::Limits { job_body: args.limits.max_job_body, body: args.limits.max_body };
     // It lives as long as the process, and a plain reference spares each request a shared count.
     let service: &'static Service =
-        Box::leak(Box::new(Service::new(engine.clone(), access, log.clone(), limits)));
+        Box::leak(Box::new(Service::new(node.clone(), access, log.clone(), limits)));
     let router = Admin {
-        engine: engine.clone(),
+        node: node.clone(),
         metrics,
         token: admin_token.clone(),
         allow_anonymous: args.allow_anonymous,
@@ -108,7 +108,7 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         let own = activity.clone();
         let task = workers.dispatch(stream, move |stream| async move {
             if let Some(stream) = stream.secure(tls).await {
-                service.serve(stream, own, stop).await;
+                awning_s3::serve(service, stream, own, stop).await;
             }
         });
         task.into_iter().for_each(|task| crowd.add(activity.clone(), task));
@@ -136,12 +136,12 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     }
     drop((data, unix, admin));
     let finish = async {
-        engine.leave().await;
+        node.leave().await;
         stop.send_replace(());
         if tokio::time::timeout(DRAIN, futures::future::join(crowd.close(), stop.closed())).await.is_err() {
             tracing::warn!("requests are still running after {DRAIN:?}; stopping anyway");
         }
-        engine.save().await;
+        node.save().await;
     };
     tokio::select! {
         () = finish => {}

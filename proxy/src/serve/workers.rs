@@ -46,7 +46,6 @@ impl Workers {
                 node.pin_thread();
                 // Or a hit would wait for a swap, or a trainer's decoding, to finish its turn on the CPU.
                 awning_numa::take_short_turns();
-                awning_engine::set_worker_node(node.id);
                 runtime.block_on(std::future::pending::<()>());
             })?;
             Ok(worker)

@@ -130,13 +130,15 @@ pub mod sampling {
         export_macro_name: "export_sampling",
     });
     use super::{open, with};
-    use crate::{Epoch, Job, Plan, Sampling, Setup};
+    use crate::{Epoch, Groups, Job, Plan, Sampling, Setup, Visit};
 
     pub struct Export<S> {
-        sampler: S,
+        pub(super) sampler: S,
         samples: usize,
-        epoch: Epoch,
-        plan: Plan,
+        pub(super) epoch: Epoch,
+        pub(super) plan: Plan,
+        pub(super) groups: Groups,
+        pub(super) visits: Vec<Visit>,
     }
 
     /// Linear memory never shrinks, so a column takes its full size at once and not by doubling.
@@ -157,6 +159,8 @@ pub mod sampling {
                 samples: samples as usize,
                 epoch: Epoch { seed, ..Epoch::default() },
                 plan: Plan::default(),
+                groups: Groups::default(),
+                visits: Vec::new(),
             });
         }
 
@@ -207,6 +211,61 @@ pub mod sampling {
                 let (first, count) = (first as usize, count as usize);
                 let ids = plan.ids.iter().chain(&plan.forecast).skip(first).take(count);
                 (ids.copied().collect(), plan.weights.iter().skip(first).take(count).copied().collect())
+            })
+        }
+    }
+}
+
+pub mod grouping {
+    wit_bindgen::generate!({
+        path: "../wit/groups",
+        world: "grouping-policy",
+        pub_export_macro: true,
+        export_macro_name: "export_grouping",
+    });
+    use exports::awning::groups::grouping::{Guest, Outline};
+
+    use super::sampling::Export;
+    use super::with;
+    use crate::{Epoch, Grouping, Plan, Visit};
+
+    impl<S: Grouping> Guest for Export<S> {
+        fn load_groups(
+            _first: u32,
+            counts: Vec<u32>,
+            sizes: Vec<u32>,
+            ages: Vec<u16>,
+            resident: Vec<u8>,
+            follows: Vec<u8>,
+        ) {
+            with(|this: &mut Self| {
+                this.visits = Vec::new();
+                for (at, count) in counts.into_iter().enumerate() {
+                    this.groups.push(count, sizes[at], ages[at], resident[at] != 0, follows[at] != 0);
+                }
+            });
+        }
+
+        fn plan_groups(number: u32, room: u64, batch: u32) -> Outline {
+            with(|this: &mut Self| {
+                let empty = Epoch { seed: this.epoch.seed, ..Epoch::default() };
+                let mut groups = std::mem::take(&mut this.groups);
+                groups.room = room;
+                groups.epoch =
+                    Epoch { number, batch, fit: groups.fit(), ..std::mem::replace(&mut this.epoch, empty) };
+                let plan = this.sampler.plan_groups(&groups);
+                let (listed, visits) = (plan.listed.len() as u32, plan.visits.len() as u32);
+                this.plan = Plan::new(plan.listed);
+                this.visits = plan.visits;
+                Outline { listed, visits, keeps_samples: plan.keeps_samples }
+            })
+        }
+
+        fn take_visits(first: u32, count: u32) -> (Vec<u32>, Vec<u32>, Vec<u32>, Vec<u32>) {
+            with(|this: &mut Self| {
+                let visits = &this.visits[first as usize..][..count as usize];
+                let column = |field: fn(&Visit) -> u32| visits.iter().map(field).collect();
+                (column(|it| it.group), column(|it| it.draws), column(|it| it.enter), column(|it| it.stay))
             })
         }
     }

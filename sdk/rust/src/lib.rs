@@ -4,25 +4,31 @@
 //! to a WebAssembly component with `awning policy build`, and runs natively against [`testing`].
 
 mod eviction;
+mod grouping;
 mod heap;
 mod params;
+mod planned;
 mod queue;
 mod random;
 mod sampling;
 pub mod testing;
+mod window;
 
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod guest;
 
 pub use eviction::{Entry, Eviction, Hint};
+pub use grouping::{Group, GroupPlan, Grouping, Groups, Visit};
 pub use heap::Heap;
 #[doc(hidden)]
 pub use params::Declared;
 pub use params::{Param, Setup, Value};
+pub use planned::Planned;
 pub use queue::Queue;
 pub use random::{Rng, Weighted};
 pub use sampling::{Epoch, Job, Plan, Sample, Sampling};
+pub use window::{pick, window};
 
 /// A cached entry or a sample. Ids are small and dense, so they index a [`Table`] or a `Vec`.
 pub type Id = u32;
@@ -64,7 +70,8 @@ pub fn log(message: impl AsRef<str>) {
     eprintln!("{}", message.as_ref());
 }
 
-/// Declares the crate's policy. `params`, `eviction` and `sampling` are each optional, in this order.
+/// Declares the crate's policy. `params`, `eviction`, `sampling` and `grouping` are each optional, in this
+/// order. `grouping` names the same type as `sampling`.
 ///
 /// ```
 /// # use awning_policy::*;
@@ -82,14 +89,17 @@ macro_rules! policy {
         name: $name:expr, summary: $summary:expr
         $(, params: [$($param:expr),* $(,)?])?
         $(, eviction: $eviction:ty)?
-        $(, sampling: $sampling:ty)? $(,)?
+        $(, sampling: $sampling:ty $(, grouping: $grouping:ty)?)? $(,)?
     ) => {
         const _: () = {
             #[allow(dead_code)]
             const PARAMS: &[$crate::Declared] = &[$($($param.declared()),*)?];
             // Native builds export nothing, yet should check the types and count them as used.
             $(let _ = <$eviction as $crate::Eviction>::new;)?
-            $(let _ = <$sampling as $crate::Sampling>::new;)?
+            $(
+                let _ = <$sampling as $crate::Sampling>::new;
+                $(let _: fn(&mut $sampling, &_) -> _ = <$grouping as $crate::Grouping>::plan_groups;)?
+            )?
 
             #[cfg(target_arch = "wasm32")]
             const _: () = {
@@ -108,6 +118,11 @@ macro_rules! policy {
                 $(
                     type Samples = sampling::Export<$sampling>;
                     sampling::export_sampling!(Samples with_types_in sampling);
+                    $(
+                        use $crate::guest::grouping;
+                        type ByGroup = sampling::Export<$grouping>;
+                        grouping::export_grouping!(ByGroup with_types_in grouping);
+                    )?
                 )?
             };
         };

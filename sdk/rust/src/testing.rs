@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use crate::eviction::Driver;
-use crate::{Entry, Epoch, Eviction, Hint, Id, Job, Plan, Sampling, Setup, sampling};
+use crate::{
+    Entry, Epoch, Eviction, GroupPlan, Grouping, Groups, Hint, Id, Job, Plan, Sampling, Setup, sampling,
+};
 
 /// A cache that holds no bytes, run by an [`Eviction`].
 pub struct Cache<E> {
@@ -159,6 +161,40 @@ impl<S: Sampling> Trainer<S> {
         for ids in plan.ids.chunks(self.epoch.batch as usize) {
             self.report(ids, &ids.iter().map(|&id| loss(id)).collect::<Vec<_>>());
         }
+        plan
+    }
+}
+
+/// A job in shards that reports nothing, run by a [`Grouping`]. Each sample costs one byte.
+pub struct GroupTrainer<S> {
+    sampler: S,
+    groups: Groups,
+}
+
+impl<S: Grouping> GroupTrainer<S> {
+    /// A job with groups of these many samples, and `room` bytes of cache, that runs for `epochs`.
+    pub fn new(setup: &Setup, counts: &[u32], room: u64, epochs: Option<u32>) -> Self {
+        let mut groups = Groups::default();
+        counts.iter().for_each(|&count| groups.push(count, count, 0, false, false));
+        groups.room = room;
+        groups.epoch = Epoch { fit: groups.fit(), batch: 32, seed: setup.seed, ..Epoch::default() };
+        Self { sampler: S::new(setup, Job { samples: groups.samples(), epochs }), groups }
+    }
+
+    /// Says which groups are cached.
+    pub fn set_resident(&mut self, resident: impl Fn(Id) -> bool) {
+        (0..).zip(&mut self.groups.facts).for_each(|(id, group)| group.resident = resident(id));
+    }
+
+    /// Plans the next epoch.
+    pub fn plan(&mut self) -> GroupPlan {
+        let plan = self.sampler.plan_groups(&self.groups);
+        let draws = plan.listed.len() as u64 + plan.visits.iter().map(|it| u64::from(it.draws)).sum::<u64>();
+        assert_eq!(draws, self.groups.samples().into(), "a plan has as many draws as there are samples");
+        assert!(plan.visits.iter().all(|it| it.draws > 0 && it.stay > 0), "a visit has draws, and a round");
+        self.groups.facts.iter_mut().filter(|group| group.age > 0).for_each(|group| group.age += 1);
+        plan.visits.iter().for_each(|visit| self.groups.facts[visit.group as usize].age = 1);
+        self.groups.epoch.number += 1;
         plan
     }
 }

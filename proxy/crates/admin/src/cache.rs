@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::Error;
-use awning_engine::{WarmProgress, json};
+use awning_core::{Error, json};
+use awning_node::WarmProgress;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Answer, Failure, Shared, read_json};
+use crate::body::read_json;
+use crate::failure::{Answer, Failure};
+use crate::state::Shared;
 
 const LINES: &str = "application/x-ndjson";
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
@@ -36,7 +38,7 @@ async fn place(body: Body) -> Result<Place, Error> {
 
 pub(crate) async fn invalidate(State(admin): Shared, body: Body) -> Answer<Value> {
     let Place { bucket, prefix } = place(body).await?;
-    Ok(Json(json!({ "invalidated": admin.engine.invalidate(bucket, prefix).await? })))
+    Ok(Json(json!({ "invalidated": admin.node.invalidate(bucket, prefix).await? })))
 }
 
 /// Warming stops when the caller hangs up.
@@ -44,7 +46,7 @@ pub(crate) async fn warm(State(admin): Shared, headers: HeaderMap, body: Body) -
     let (Place { bucket, prefix }, progress) =
         (place(body).await?, Arc::new(Mutex::new(WarmProgress::default())));
     let shared = progress.clone();
-    let work = async move { admin.engine.warm(&bucket, &prefix, &shared).await }.boxed();
+    let work = async move { awning_node::warm(&admin.node, &bucket, &prefix, &shared).await }.boxed();
     if headers.get(ACCEPT).is_none_or(|kind| kind != LINES) {
         work.await?;
         return Ok(Json(progress.lock().clone()).into_response());

@@ -4,10 +4,10 @@
 
 use std::time::{Duration, Instant};
 
-use awning_cluster::{Member, Placement};
-use awning_core::key_hash;
-use awning_core::policy::{Fault, Report, SampleId, Sampler};
-use awning_sampling::{Deal, Job, Places, PlanRequest, SamplerSource};
+use awning_cluster::Member;
+use awning_core::policy::{Fault, JobShape, Report, SampleId, Sampler};
+use awning_core::{Placement, key_hash};
+use awning_sampling::{Deal, Facts, Places, PlanRequest, SamplerSource};
 
 /// ImageNet-21k's size, on eight ranks a node that each take this many samples a second.
 const SAMPLES: u32 = 14_000_000;
@@ -56,15 +56,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let moved = (0..SAMPLES / 10).filter(|&id| after.owner(hash(id)) as u32 != owners[id as usize]).count();
     println!("one more node moves {:.3}% of the samples", 1000.0 * moved as f64 / f64::from(SAMPLES));
 
-    let (world, job, began) = (nodes * RANKS_PER_NODE, Job::new(SAMPLES as usize, 0), Instant::now());
+    let shape = JobShape { samples: SAMPLES, groups: 0, is_scored: true, epochs: None, seed: 0 };
+    let (world, job, began) = (nodes * RANKS_PER_NODE, Facts::new(shape, Default::default()), Instant::now());
     let ranks: Vec<_> = (0..world).map(|rank| Some(rank / RANKS_PER_NODE)).collect();
     let places = Places { ranks: &ranks, home: &|id| Some(owners[id as usize]) };
     let plan = job.plan(
-        &PlanRequest { epoch: 0, world, fit: 0, resident: &[], shared: &[], places: Some(&places) },
+        &PlanRequest {
+            epoch: 0,
+            world,
+            fit: 0,
+            resident: &[],
+            shared: &[],
+            places: Some(&places),
+            groups: None,
+        },
         &Uniform,
     )?;
     let local = |rank| {
-        plan.share(Deal { start: 0, world }, rank)
+        plan.share(Deal { start: 0, world }, rank, usize::MAX)
             .ids
             .iter()
             .filter(|&&id| owners[id as usize] == rank / RANKS_PER_NODE)

@@ -4,14 +4,15 @@
 //! and only then gets the other's. Each proof is an HMAC over its role, both nonces and the called node's id.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::PROTOCOL;
-use crate::link::Dialer;
-
+/// Nodes of different versions cannot read each other's calls or logs.
+pub(crate) const PROTOCOL: u8 = 1;
 /// No HTTP request starts so, since a method has no slash.
 pub const PREFACE: &[u8] = b"AWNING-PEER/";
 
@@ -49,6 +50,12 @@ fn check(expected: Hmac<Sha256>, given: [u8; 32]) -> io::Result<()> {
     expected
         .verify_slice(&given)
         .map_err(|_| io::Error::other("it has another secret, or expects another node"))
+}
+
+pub(crate) struct Dialer {
+    pub(crate) tls: Arc<rustls::ClientConfig>,
+    pub(crate) secret: Secret,
+    pub(crate) patience: Duration,
 }
 
 impl Dialer {

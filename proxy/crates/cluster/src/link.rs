@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::Member;
-use crate::handshake::Secret;
+use crate::handshake::Dialer;
 use crate::wire::{PING, Wire};
 
 /// A node's connections for reads, to all peers together.
@@ -30,12 +30,6 @@ const CONNECTIONS: usize = 2048;
 const TICKS: u32 = 4;
 /// After this many bytes the callers get to send them on, while they are still in the CPU's cache.
 const WARM: u64 = 256 << 10;
-
-pub(crate) struct Dialer {
-    pub(crate) tls: Arc<rustls::ClientConfig>,
-    pub(crate) secret: Secret,
-    pub(crate) patience: Duration,
-}
 
 #[derive(Clone, Copy)]
 pub enum Lane {
@@ -60,12 +54,6 @@ pub struct Peer {
 
 /// `None` if the peer failed. It may have acted on the call even so.
 pub struct Answer(oneshot::Receiver<Bytes>);
-
-impl Answer {
-    pub fn is_ready(&self) -> bool {
-        !self.0.is_empty()
-    }
-}
 
 impl Future for Answer {
     type Output = Option<Bytes>;

@@ -5,11 +5,13 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use awning_core::log::{Commit, Log, Stamp};
 use bytes::Bytes;
 use redis::{FromRedisValue, Script, ScriptInvocation};
 
+use crate::member::token;
 use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Peer, token};
+use crate::{Cluster, Error, Peer};
 
 static LEAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/lead.lua")));
 static COMMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/commit.lua")));
@@ -18,39 +20,6 @@ static READ: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/re
 const LEADERS_REMEMBERED: usize = 4096;
 /// A large log takes long, so a request is given up only when the lease goes, or after this.
 const LONGEST_REQUEST: Duration = Duration::from_secs(120);
-
-/// A log as it was at one moment. The default is before it was ever written.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Stamp {
-    era: String,
-    text: String,
-}
-
-impl Stamp {
-    /// Whether Valkey lost its data between the two.
-    pub fn is_from_before(&self, newer: &Self) -> bool {
-        !self.era.is_empty() && self.era != newer.era
-    }
-}
-
-pub enum Commit<'a> {
-    Replace,
-    /// Only if there is no such log yet.
-    Seed,
-    /// Only if it is still as it was then.
-    Append(&'a Stamp),
-    Remove,
-}
-
-/// What has become of a log since a stamp.
-pub enum Log {
-    /// These frames, perhaps none, were appended.
-    Grown(Stamp, Vec<Bytes>),
-    Replaced(Stamp, Vec<Bytes>),
-    Removed,
-    /// Valkey has lost it, or never had it.
-    Missing,
-}
 
 impl Cluster {
     async fn run_long<T: FromRedisValue + Send>(&self, call: &ScriptInvocation<'_>) -> Result<T, Error> {

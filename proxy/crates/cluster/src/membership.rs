@@ -11,38 +11,17 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use redis::Script;
 
+use crate::handshake::PROTOCOL;
+use crate::member::token;
+use crate::standing::Heartbeats;
 use crate::valkey::{invoke, script};
-use crate::{Cache, Cluster, Error, PROTOCOL, View, token};
+use crate::{Cache, Cluster, Error, View};
 
 static BEAT: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/beat.lua")));
 
 const BEATS_PER_LEASE: u32 = 5;
 /// Allows for clocks that run at slightly different rates.
 const TRUSTED_SHARE: f32 = 0.95;
-
-/// Held through a heartbeat.
-#[derive(Default)]
-pub(crate) struct Heart {
-    /// When the last one began, and how it ended.
-    last: Option<(Instant, Result<(), Error>)>,
-    logs: String,
-    notice: u64,
-    has_left: bool,
-    /// A node that started while Valkey was down is unknown to the others, which go on writing without it until
-    /// they are back too. So it trusts nothing before this time.
-    known_from: Option<Instant>,
-}
-
-#[derive(Default)]
-pub(crate) struct Standing {
-    until: Option<Instant>,
-    error: Option<Error>,
-    /// Changes when Valkey loses its data.
-    pub(crate) era: String,
-    /// Until then, a node may still count on a lease from before that loss.
-    pub(crate) settled: Option<Instant>,
-    pub(crate) stamps: HashMap<String, String>,
-}
 
 type Reply =
     (String, String, bool, i64, String, Vec<String>, String, HashMap<String, String>, u64, Vec<Vec<u8>>);
@@ -78,10 +57,10 @@ impl Cluster {
 
     /// Gives the lease up at once, so that no write waits for it to lapse.
     pub async fn leave(&self) {
-        let mut heart = self.heart.lock().await;
-        heart.has_left = true;
+        let mut beats = self.heartbeats.lock().await;
+        beats.has_left = true;
         self.set_lease(Instant::now());
-        let _ = self.ask(&heart, Duration::ZERO).await;
+        let _ = self.ask(&beats, Duration::ZERO).await;
     }
 
     /// Returns after the next heartbeat, or at once if there was one since the last call.
@@ -114,47 +93,47 @@ impl Cluster {
 
     /// Brings the view up to date as of this call. Callers that come together share one heartbeat.
     pub(crate) async fn beat(&self) -> Result<(), Error> {
-        let (asked, mut heart) = (Instant::now(), self.heart.lock().await);
-        if let Some((_, outcome)) = heart.last.as_ref().filter(|(began, _)| *began > asked) {
+        let (asked, mut beats) = (Instant::now(), self.heartbeats.lock().await);
+        if let Some((_, outcome)) = beats.last.as_ref().filter(|(began, _)| *began > asked) {
             return outcome.clone();
         }
         let began = Instant::now();
-        let outcome = match heart.has_left {
+        let outcome = match beats.has_left {
             true => Err(Error::Unavailable("the node is stopping".into())),
-            false => self.renew(&mut heart, began).await,
+            false => self.renew(&mut beats, began).await,
         };
         self.standing.lock().error = outcome.clone().err();
-        heart.last = Some((began, outcome.clone()));
+        beats.last = Some((began, outcome.clone()));
         outcome
     }
 
-    async fn ask(&self, heart: &Heart, lease: Duration) -> Result<Reply, Error> {
+    async fn ask(&self, beats: &Heartbeats, lease: Duration) -> Result<Reply, Error> {
         let mut call = invoke(&BEAT);
         call.arg(&self.me.id).arg(serde_json::json!(self.me).to_string()).arg(lease.as_millis() as u64);
         call.arg(PROTOCOL).arg(&self.origin).arg(self.dialer.secret.fingerprint()).arg(token());
-        call.arg(&self.view().token).arg(&heart.logs).arg(heart.notice);
+        call.arg(&self.view().token).arg(&beats.logs).arg(beats.notice);
         // Whatever broke this connection has most likely broken the other.
         self.control.run(&call).await.inspect_err(|_| self.bulk.reset())
     }
 
-    async fn renew(&self, heart: &mut Heart, began: Instant) -> Result<(), Error> {
+    async fn renew(&self, beats: &mut Heartbeats, began: Instant) -> Result<(), Error> {
         let (refusal, era, joined, age, roster, members, logs, stamps, notice, unseen) =
-            self.ask(heart, self.me.lease).await?;
+            self.ask(beats, self.me.lease).await?;
         if !refusal.is_empty() {
             return Err(self.refusal(&refusal, &era));
         }
         let old = self.view.load_full();
         // A reply that said "joined" may have been lost, but then the roster has changed unseen too.
-        let was_out = joined || (roster != old.token && !matches!(heart.last, Some((_, Ok(())))));
+        let was_out = joined || (roster != old.token && !matches!(beats.last, Some((_, Ok(())))));
         if let Some(cache) = self.cache.get() {
-            if was_out || notice < heart.notice || unseen.iter().any(Vec::is_empty) {
+            if was_out || notice < beats.notice || unseen.iter().any(Vec::is_empty) {
                 cache.distrust();
             }
             for notice in unseen.into_iter().filter(|notice| !notice.is_empty()) {
                 cache.clone().apply(Bytes::from(notice)).await;
             }
         }
-        heart.notice = notice;
+        beats.notice = notice;
         if roster != old.token {
             let members = members.iter().filter_map(|member| serde_json::from_str(member).ok()).collect();
             let view = View::new(roster, members, &self.me, &old.nodes, &self.dialer);
@@ -164,21 +143,21 @@ impl Cluster {
             self.view.store(Arc::new(view));
         }
         let mut standing = self.standing.lock();
-        if std::mem::replace(&mut heart.logs, logs) != heart.logs {
+        if std::mem::replace(&mut beats.logs, logs) != beats.logs {
             standing.stamps = stamps;
         }
         standing.era = era;
         standing.settled =
             Some(Instant::now() + self.me.lease.saturating_sub(Duration::from_millis(age.max(0) as u64)));
         drop(standing);
-        if old.token.is_empty() && heart.last.is_some() {
-            heart.known_from = Some(began + self.me.lease);
+        if old.token.is_empty() && beats.last.is_some() {
+            beats.known_from = Some(began + self.me.lease);
         }
-        if heart.known_from.take_if(|from| *from < began).is_some() {
+        if beats.known_from.take_if(|from| *from < began).is_some() {
             self.cache.get().inspect(|cache| cache.distrust());
         }
         let until = began + self.me.lease.mul_f32(TRUSTED_SHARE);
-        match heart.known_from {
+        match beats.known_from {
             Some(_) => self.standing.lock().until = Some(until),
             None => self.set_lease(until),
         }

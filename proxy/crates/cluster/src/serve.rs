@@ -8,7 +8,6 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::Cluster;
 use crate::wire::{PING, Wire};
 
 /// Longer data is sent from where it lies.
@@ -20,44 +19,37 @@ pub trait Outlet<B>: AsyncRead + AsyncWrite + Unpin {
     fn send(&mut self, start: Vec<u8>, data: B) -> impl Future<Output = io::Result<()>> + Send;
 }
 
-impl Cluster {
-    /// Checks that a connection, whose preface has been read, is a peer's.
-    pub async fn admit(&self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
-        tokio::time::timeout(self.dialer.patience, self.dialer.welcome(stream, &self.me.id)).await?
-    }
-
-    /// An answer is a few bytes and then any data. It runs until the peer hangs up.
-    pub async fn serve<B: Buf, F: Future<Output = (Vec<u8>, Option<B>)>>(
-        stream: impl Outlet<B>,
-        answer: impl Fn(Bytes) -> F,
-    ) -> io::Result<()> {
-        let (mut wire, mut running) = (Wire::new(stream), FuturesUnordered::new());
-        loop {
-            let long = std::future::poll_fn(|context| {
-                while let Poll::Ready((id, call)) = wire.poll_frame(context)? {
-                    match id {
-                        PING if wire.has_room() => wire.push(PING, &[], 0),
-                        PING => {}
-                        id => running.push(answer(call).map(move |answer| (id, answer))),
-                    }
+/// An answer is a few bytes and then any data. It runs until the peer hangs up.
+pub async fn serve<B: Buf, F: Future<Output = (Vec<u8>, Option<B>)>>(
+    stream: impl Outlet<B>,
+    answer: impl Fn(Bytes) -> F,
+) -> io::Result<()> {
+    let (mut wire, mut running) = (Wire::new(stream), FuturesUnordered::new());
+    loop {
+        let long = std::future::poll_fn(|context| {
+            while let Poll::Ready((id, call)) = wire.poll_frame(context)? {
+                match id {
+                    PING if wire.has_room() => wire.push(PING, &[], 0),
+                    PING => {}
+                    id => running.push(answer(call).map(move |answer| (id, answer))),
                 }
-                loop {
-                    while wire.has_room()
-                        && let Poll::Ready(Some((id, (start, data)))) = running.poll_next_unpin(context)
-                    {
-                        wire.push(id, &start, data.as_ref().map_or(0, Buf::remaining));
-                        match data {
-                            Some(long) if long.remaining() > COPIED => {
-                                return Poll::Ready(io::Result::Ok(long));
-                            }
-                            short => short.into_iter().for_each(|data| wire.output.put(data)),
+            }
+            loop {
+                while wire.has_room()
+                    && let Poll::Ready(Some((id, (start, data)))) = running.poll_next_unpin(context)
+                {
+                    wire.push(id, &start, data.as_ref().map_or(0, Buf::remaining));
+                    match data {
+                        Some(long) if long.remaining() > COPIED => {
+                            return Poll::Ready(io::Result::Ok(long));
                         }
+                        short => short.into_iter().for_each(|data| wire.output.put(data)),
                     }
-                    ready!(wire.poll_send(context))?;
                 }
-            });
-            let long = long.await?;
-            wire.stream.send(wire.output.split().to_vec(), long).await?;
-        }
+                ready!(wire.poll_send(context))?;
+            }
+        });
+        let long = long.await?;
+        wire.stream.send(wire.output.split().to_vec(), long).await?;
     }
 }

@@ -2,37 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
+use awning_core::Placement;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use crate::link::Dialer;
-use crate::{Peer, Placement};
-
-/// What a node says of itself.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Member {
-    /// Differs at each start, and sorts by the time of that.
-    pub id: String,
-    pub address: String,
-    pub host: String,
-    pub is_tls: bool,
-    pub capacity: u64,
-    /// The NUMA node of each partition.
-    pub partitions: Vec<Option<u32>>,
-    pub lease: Duration,
-}
-
-impl Member {
-    pub fn new_id() -> String {
-        format!(
-            "{:012x}-{}",
-            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis(),
-            crate::token()
-        )
-    }
-}
+use crate::handshake::Dialer;
+use crate::{Member, Peer};
 
 pub struct View {
     /// Changes whenever a node joins or leaves.

@@ -129,7 +129,7 @@ fn fuzz_frames_are_the_bytes_that_came() {
     let mut sent = Wire::new(io::Cursor::new(Vec::new()));
     let large: Vec<u8> = (0..70_000u32).map(|at| (at % 251) as u8).collect();
     [&b"abc"[..], b"", &large, b"d"].iter().for_each(|payload| sent.push(7, payload, 0));
-    awning_fuzz::run(&[&sent.output, &sent.output[..19]], |bytes| {
+    awning_testing::fuzz!(&[&sent.output, &sent.output[..19]], |bytes| {
         let (mut wire, mut rest) = (Wire::new(io::Cursor::new(bytes.to_vec())), bytes);
         while let Poll::Ready(Ok((id, payload))) =
             wire.poll_frame(&mut Context::from_waker(std::task::Waker::noop()))

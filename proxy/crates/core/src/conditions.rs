@@ -3,17 +3,23 @@
 use std::time::UNIX_EPOCH;
 
 use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::{Error, Result};
 
+/// Dates are in seconds since 1970, and ETags are lists with commas between them.
 #[derive(Default)]
-pub struct Conditions<'a> {
-    pub if_match: Option<&'a HeaderValue>,
-    pub if_none_match: Option<&'a HeaderValue>,
-    pub if_modified_since: Option<&'a HeaderValue>,
-    pub if_unmodified_since: Option<&'a HeaderValue>,
-    pub if_range: Option<&'a HeaderValue>,
+pub struct Conditions {
+    if_match: Option<Vec<u8>>,
+    if_none_match: Option<Vec<u8>>,
+    if_modified_since: Option<u64>,
+    if_unmodified_since: Option<u64>,
+    if_range: Option<Validator>,
+}
+
+enum Validator {
+    Date(u64),
+    Etag(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,37 +30,42 @@ pub enum Verdict {
     NotModified,
 }
 
-impl<'a> Conditions<'a> {
-    pub fn from_headers(headers: &'a HeaderMap) -> Self {
+impl Conditions {
+    /// A date that does not parse is ignored.
+    pub fn from_headers(headers: &HeaderMap) -> Self {
+        Self::from_values(|name| headers.get(name))
+    }
+
+    /// The same, for conditions that come under other names, as those on a copy's source do.
+    pub fn from_values<'a>(get: impl Fn(HeaderName) -> Option<&'a HeaderValue>) -> Self {
+        let bytes = |value: &HeaderValue| value.as_bytes().to_vec();
+        let validator = |value| seconds(value).map_or_else(|| Validator::Etag(bytes(value)), Validator::Date);
         Self {
-            if_match: headers.get(IF_MATCH),
-            if_none_match: headers.get(IF_NONE_MATCH),
-            if_modified_since: headers.get(IF_MODIFIED_SINCE),
-            if_unmodified_since: headers.get(IF_UNMODIFIED_SINCE),
-            if_range: headers.get(IF_RANGE),
+            if_match: get(IF_MATCH).map(bytes),
+            if_none_match: get(IF_NONE_MATCH).map(bytes),
+            if_modified_since: get(IF_MODIFIED_SINCE).and_then(seconds),
+            if_unmodified_since: get(IF_UNMODIFIED_SINCE).and_then(seconds),
+            if_range: get(IF_RANGE).map(validator),
         }
     }
 
-    /// `modified` is in seconds since 1970. A date that does not parse is ignored.
     pub fn evaluate(&self, etag: &[u8], modified: Option<u64>) -> Result<Verdict> {
-        let changed_since = |header: Option<&HeaderValue>| Some(modified? > seconds(header?)?);
-        match self.if_match {
+        let changed_since = |date: Option<u64>| Some(modified? > date?);
+        match &self.if_match {
             Some(list) if !lists(list, etag) => return Err(Error::precondition("If-Match")),
             None if changed_since(self.if_unmodified_since) == Some(true) => {
                 return Err(Error::precondition("If-Unmodified-Since"));
             }
             _ => {}
         }
-        let unchanged = match self.if_none_match {
+        let is_unchanged = match &self.if_none_match {
             Some(list) => lists(list, etag),
             None => changed_since(self.if_modified_since) == Some(false),
         };
-        let is_this_version = |value: &HeaderValue| {
-            seconds(value).map_or_else(|| same_etag(value.as_bytes(), etag), |date| Some(date) == modified)
-        };
-        Ok(match self.if_range {
-            _ if unchanged => Verdict::NotModified,
-            Some(version) if !is_this_version(version) => Verdict::ServeWhole,
+        Ok(match &self.if_range {
+            _ if is_unchanged => Verdict::NotModified,
+            Some(Validator::Date(date)) if Some(*date) != modified => Verdict::ServeWhole,
+            Some(Validator::Etag(other)) if !same_etag(other, etag) => Verdict::ServeWhole,
             _ => Verdict::Serve,
         })
     }
@@ -65,8 +76,8 @@ pub(crate) fn seconds(date: &HeaderValue) -> Option<u64> {
     Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 
-fn lists(list: &HeaderValue, etag: &[u8]) -> bool {
-    list.as_bytes().split(|&byte| byte == b',').any(|item| item.trim_ascii() == b"*" || same_etag(item, etag))
+fn lists(list: &[u8], etag: &[u8]) -> bool {
+    list.split(|&byte| byte == b',').any(|item| item.trim_ascii() == b"*" || same_etag(item, etag))
 }
 
 /// Compares ETags with or without their quotes, since clients and listings send both.

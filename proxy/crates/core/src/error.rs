@@ -1,4 +1,5 @@
-//! The one error that crosses crates: what S3 would answer. Front ends render it as XML or JSON.
+//! The one error that crosses crates. The parts decide by its [`ErrorKind`]. The rest of it is for the client,
+//! and front ends render that as XML or JSON.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,11 +8,30 @@ use http::{HeaderMap, StatusCode};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The object, its bucket or the job does not exist.
+    Missing,
+    /// The object is not the version that was asked for.
+    Changed,
+    /// The object has none of the bytes that were asked for.
+    OutOfRange,
+    /// The request clashes with what exists.
+    Conflict,
+    /// The same request may succeed later.
+    Transient,
+    /// A fault in this process, which trying again will not mend.
+    Internal,
+    /// Any other refusal.
+    Refused,
+}
+
 #[derive(Clone, Debug)]
 pub struct Error(Box<Inner>);
 
 #[derive(Clone, Debug)]
 struct Inner {
+    kind: ErrorKind,
     status: StatusCode,
     code: Cow<'static, str>,
     message: String,
@@ -21,9 +41,20 @@ struct Inner {
 
 impl Error {
     pub fn new(status: u16, code: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
+        let code = code.into();
+        let kind = match status {
+            404 => ErrorKind::Missing,
+            409 => ErrorKind::Conflict,
+            412 => ErrorKind::Changed,
+            416 => ErrorKind::OutOfRange,
+            408 | 429 | 500 | 502..=504 => ErrorKind::Transient,
+            _ if code == "RequestTimeout" => ErrorKind::Transient,
+            _ => ErrorKind::Refused,
+        };
         Self(Box::new(Inner {
+            kind,
             status: StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
-            code: code.into(),
+            code,
             message: message.into(),
             details: Vec::new(),
             headers: HeaderMap::new(),
@@ -43,7 +74,12 @@ impl Error {
     }
 
     pub fn internal(cause: impl fmt::Display) -> Self {
-        Self::new(500, "InternalError", cause.to_string())
+        Self::new(500, "InternalError", cause.to_string()).of_kind(ErrorKind::Internal)
+    }
+
+    /// For an origin whose answer makes no sense.
+    pub fn bad_gateway(message: impl Into<String>) -> Self {
+        Self::new(502, "BadGateway", message)
     }
 
     pub fn not_implemented(message: impl Into<String>) -> Self {
@@ -67,6 +103,11 @@ impl Error {
             .with("Condition", condition)
     }
 
+    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     /// Adds an element to the XML.
     pub fn with(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.details.push((name.into(), value.into()));
@@ -82,6 +123,10 @@ impl Error {
     pub fn with_headers(mut self, headers: HeaderMap) -> Self {
         self.0.headers.extend(headers);
         self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
     }
 
     pub fn status(&self) -> StatusCode {
@@ -104,9 +149,13 @@ impl Error {
         &self.0.headers
     }
 
-    /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.status().as_u16(), 408 | 429 | 500 | 502..=504) || self.code() == "RequestTimeout"
+        self.kind() == ErrorKind::Transient
+    }
+
+    /// For an answer to a read of one version: whether the origin no longer has that version.
+    pub fn is_version_gone(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Missing | ErrorKind::Changed | ErrorKind::OutOfRange)
     }
 }
 

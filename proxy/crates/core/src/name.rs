@@ -89,10 +89,22 @@ impl ObjectName {
     pub fn hash(&self) -> u64 {
         key_hash(self.as_bytes())
     }
+}
 
-    /// The cache key of some bytes of one version. UTF-8 has no 0xFF, so no object's name equals it.
-    pub fn part_key(&self, etag: &[u8], range: &Range<u64>) -> Vec<u8> {
-        [self.as_bytes(), &[0xFF], &range.start.to_le_bytes(), &range.end.to_le_bytes(), etag].concat()
+/// One version of an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub name: ObjectName,
+    /// As the origin sent it, with its quotes.
+    pub etag: Vec<u8>,
+}
+
+impl Version {
+    /// The cache key of a range of it. UTF-8 has no 0xFF, so no object's name equals it. `variant` tells
+    /// decoded rows from bytes, and is empty for bytes.
+    pub fn range_key(&self, range: &Range<u64>, variant: &[u8]) -> Vec<u8> {
+        let (start, end) = (range.start.to_le_bytes(), range.end.to_le_bytes());
+        [self.name.as_bytes(), &[0xFF], &start, &end, &self.etag, variant].concat()
     }
 }
 

@@ -1,9 +1,19 @@
 //! What the cache and the jobs ask of a policy, free of Wasm. Callers check every answer.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// Parameters as users give them. Text stands for a number or a boolean, since flags and queries hold only text.
+pub type Given = BTreeMap<String, serde_json::Value>;
+
 /// A cached entry, dense within its partition. Ids are reused.
 pub type EntryId = u32;
 /// A sample's position in its job.
 pub type SampleId = u32;
+/// A group's position in its job. A group is a run of neighbouring samples that are fetched together.
+pub type GroupId = u32;
 
 /// What the jobs know of a sample.
 #[derive(Clone, Copy, Debug)]
@@ -69,17 +79,53 @@ pub struct Report {
     pub lengths: Vec<u32>,
 }
 
-/// All that a sampler is told before it plans. The WIT world describes the columns.
-pub struct PlanInput<'a> {
-    pub epoch: u32,
-    pub fit: u32,
-    pub batch: u32,
+/// What a sampler is told of each sample before it plans. The WIT world describes the columns.
+#[derive(Clone, Copy, Default)]
+pub struct SampleFacts<'a> {
     pub losses: &'a [f32],
     pub scores: &'a [f32],
     pub draws: &'a [u16],
     pub ages: &'a [u16],
     pub resident: &'a [u8],
     pub shared: &'a [u32],
+}
+
+pub struct PlanInput<'a> {
+    pub epoch: u32,
+    pub fit: u32,
+    pub batch: u32,
+    pub samples: SampleFacts<'a>,
+}
+
+/// All that a sampler is told before it plans by group. The `grouping` interface describes it.
+pub struct GroupInput<'a> {
+    pub epoch: u32,
+    pub room: u64,
+    pub batch: u32,
+    /// Empty unless losses have been reported.
+    pub samples: SampleFacts<'a>,
+    pub counts: &'a [u32],
+    pub sizes: &'a [u32],
+    pub ages: &'a [u16],
+    pub resident: &'a [u8],
+    pub follows: &'a [u8],
+}
+
+/// A group's draws, spread evenly over `stay` rounds from the round `enter` on.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub group: GroupId,
+    pub draws: u32,
+    pub enter: u32,
+    pub stay: u32,
+}
+
+pub struct GroupDraws {
+    /// Single samples, which are read first.
+    pub listed: Vec<SampleId>,
+    pub visits: Vec<Visit>,
+    /// Whether a reported sample is offered to the cache as an entry of its own.
+    pub keeps_samples: bool,
 }
 
 #[derive(Default)]
@@ -95,8 +141,58 @@ pub trait Sampler: Send {
     /// Returns a score for each id.
     fn report(&mut self, report: &Report) -> Result<Vec<f32>, Fault>;
     fn plan(&mut self, input: &PlanInput<'_>) -> Result<Draws, Fault>;
+    /// `None` if the policy knows nothing of groups.
+    fn grouping(&mut self) -> Option<&mut dyn Grouping>;
     /// Bytes that the instance holds.
     fn memory(&self) -> usize;
+}
+
+pub trait Grouping {
+    fn plan_groups(&mut self, input: &GroupInput<'_>) -> Result<GroupDraws, Fault>;
+}
+
+/// The job that a sampler serves.
+#[derive(Clone, Copy)]
+pub struct JobShape {
+    pub samples: u32,
+    /// 0 unless the samples lie in shards.
+    pub groups: u32,
+    /// False for a job that is too large to keep facts for each sample. It can be planned only by group.
+    pub is_scored: bool,
+    pub epochs: Option<u32>,
+    pub seed: u64,
+}
+
+/// A module with a value for each of its parameters, as the tiers and the jobs know it.
+pub trait Policy: Send + Sync {
+    fn name(&self) -> &str;
+    /// The same for the same module and values.
+    fn identity(&self) -> u64;
+    fn params(&self) -> Given;
+    /// Refuses an unknown name or a wrong value, and lists the valid ones.
+    fn check_params(&self, given: &Given) -> crate::Result<()>;
+    /// This policy with the given values that apply to it, and the names of the rest.
+    fn adapted(&self, given: &Given) -> (Arc<dyn Policy>, Vec<String>);
+    /// An instance for a partition of `capacity` bytes, if the module has eviction. Blocks.
+    fn eviction(&self, capacity: u64, seed: u64) -> Result<Option<Box<dyn Eviction>>, Fault>;
+    /// An instance for one job, if the module can plan it. Blocks.
+    fn sampler(&self, job: JobShape) -> Result<Option<Box<dyn Sampler>>, Fault>;
+    fn stored(&self) -> StoredPolicies;
+}
+
+/// Some policies in a log, with each module once. The order of the fields and variants is a format.
+#[derive(Serialize, Deserialize)]
+pub struct StoredPolicies {
+    pub modules: Vec<StoredModule>,
+    /// Each one's module, and its parameters in JSON.
+    pub policies: Vec<(usize, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum StoredModule {
+    /// By its name, so that an upgrade brings its new version.
+    Builtin(String),
+    Component(Vec<u8>),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

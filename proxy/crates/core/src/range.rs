@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn fuzz_a_range_lies_within_the_object_and_reads_back() {
-        awning_fuzz::run(&[b"bytes=0-9", b"bytes=-5", b"bytes=99-"], |bytes| {
+        awning_testing::fuzz!(&[b"bytes=0-9", b"bytes=-5", b"bytes=99-"], |bytes| {
             let Some(spec) = RangeSpec::parse(&String::from_utf8_lossy(bytes)) else { return };
             for size in [0, 1, 100, u64::MAX] {
                 let range = spec.resolve(size).ok().flatten();

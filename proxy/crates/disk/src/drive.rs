@@ -3,62 +3,29 @@
 //! The keeper takes orders before queued writes, so an invalidation never waits for the throttle.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use awning_cache::{Cached, Index, Shared};
-use awning_core::policy::{Fault, Hints};
+use awning_core::policy::Fault;
 use awning_numa::Node;
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use futures::channel::oneshot;
 
+use crate::fill::{Fill, QUEUED};
 use crate::meters::{Trouble, count_dropped};
 use crate::reads::Reads;
 use crate::segments::{Segments, offset};
-use crate::{Folder, Keeper, OpenError, Record, Set};
+use crate::{Config, Folder, Keeper, OpenError, Record};
 
 const READERS: usize = 32;
 const QUEUE: u64 = 64 << 20;
-/// What a queued fill takes beside its data.
-const QUEUED: u64 = 512;
 /// How long hits and hints wait for the policy when nothing is written.
 const CATCH_UP: Duration = Duration::from_millis(20);
 const AFTER_FAILURE: Duration = Duration::from_millis(200);
-
-pub struct Config {
-    pub capacity: u64,
-    /// Bytes a second.
-    pub write_rate: u64,
-    pub index_memory: u64,
-    /// For the bytes on their way from and to the drive.
-    pub buffer_memory: u64,
-    /// Whether the file's group may read the segments.
-    pub is_shared: bool,
-    pub set: Set,
-    /// Whether a key's hash belongs on this drive.
-    pub is_own: Box<dyn Fn(u64) -> bool + Send>,
-    pub node: Node,
-    pub hints: Arc<dyn Hints>,
-}
-
-/// Bytes that wait to be offered to the drive.
-pub(crate) struct Fill {
-    pub(crate) key: Arc<[u8]>,
-    pub(crate) meta: Vec<u8>,
-    pub(crate) data: Bytes,
-    pub(crate) sample: u64,
-    pub(crate) checked: u64,
-    queued: Arc<AtomicU64>,
-}
-
-impl Drop for Fill {
-    fn drop(&mut self) {
-        self.queued.fetch_sub(self.data.len() as u64 + QUEUED, Relaxed);
-    }
-}
 
 type Order = Box<dyn FnOnce(&mut Keeper) + Send>;
 
@@ -71,6 +38,8 @@ pub struct Drive {
     queued: Arc<AtomicU64>,
     orders: Sender<Order>,
     reads: Arc<Reads>,
+    /// The keeper's thread holds the other end.
+    keeper: Weak<()>,
 }
 
 impl Drive {
@@ -99,13 +68,32 @@ impl Drive {
             spawn("disk-reader", Box::new(move || read(&wanted, &segments, &index, &orders)))
         };
         let rate = config.write_rate;
-        if !(0..READERS).all(start_reader)
-            || !spawn("disk-keeper", Box::new(move || keep(keeper, &queue, rate, on_fault)))
-        {
+        let running = Arc::new(());
+        let watched = Arc::downgrade(&running);
+        let run_keeper = move || {
+            keep(keeper, &queue, rate, on_fault);
+            drop(running);
+        };
+        if !(0..READERS).all(start_reader) || !spawn("disk-keeper", Box::new(run_keeper)) {
             return Err(no_thread);
         }
         let (node, capacity) = (config.node.clone(), config.capacity);
-        Ok(Self { path, node, capacity, index, segments, queued: Arc::default(), orders, reads })
+        Ok(Self {
+            path,
+            node,
+            capacity,
+            index,
+            segments,
+            queued: Arc::default(),
+            orders,
+            reads,
+            keeper: watched,
+        })
+    }
+
+    /// False once its keeper has died.
+    pub fn is_running(&self) -> bool {
+        self.keeper.strong_count() > 0
     }
 
     pub fn is_direct(&self) -> bool {

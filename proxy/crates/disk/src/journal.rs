@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn fuzz_no_damage_brings_an_invalidated_entry_back_unnoticed() {
-        awning_fuzz::run(&[&file()], |bytes| {
+        awning_testing::fuzz!(&[&file()], |bytes| {
             let (entries, is_damaged) = replay(bytes);
             assert!(entries.iter().all(|it| *it == stored(it.key) && (is_damaged || it.key != b"a")));
             let _ = Stored::decode(bytes.get(HEADER + frames::HEAD..).unwrap_or_default());

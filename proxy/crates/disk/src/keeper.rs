@@ -13,7 +13,7 @@ use awning_core::key_hash;
 use awning_core::policy::EntryId;
 
 use crate::buffers::Buffers;
-use crate::drive::Fill;
+use crate::fill::Fill;
 use crate::journal::{self, Journal, Stored};
 use crate::meters::Trouble;
 use crate::segments::{Segments, offset};

@@ -3,7 +3,9 @@
 //! Everything that is read back is checked first, so damage costs a miss and never a wrong byte.
 
 mod buffers;
+mod config;
 mod drive;
+mod fill;
 mod folder;
 mod frames;
 mod journal;
@@ -16,7 +18,8 @@ mod ring;
 mod segments;
 mod space;
 
-pub use drive::{Config, Drive};
+pub use config::Config;
+pub use drive::Drive;
 pub use folder::{Folder, Kind, OpenError, Set};
 pub use keeper::Keeper;
 pub use logs::Logs;

@@ -117,9 +117,9 @@ async fn more_reads_than_the_depth_each_get_their_own_page_and_a_short_one_gets_
     (0..count).for_each(|page| file.write_all(&[page as u8; PAGE]).unwrap());
     let (file, buffers) = (Arc::new(file), crate::buffers::Buffers::new(0, None).unwrap());
     let reads = (0..=count).map(|page| read(file.clone(), (page * PAGE) as u64, buffers.take(1)));
-    let is_allowed = IoUring::new(1).is_ok();
+    IoUring::new(1).expect("this test needs io_uring, which this machine forbids");
     for (page, filled) in futures::future::join_all(reads).await.into_iter().enumerate() {
-        let expected = (is_allowed && page < count).then(|| vec![page as u8; PAGE]);
+        let expected = (page < count).then(|| vec![page as u8; PAGE]);
         assert_eq!(filled.map(|mut buffer| buffer.pages().to_vec()), expected, "{page}");
     }
 }

@@ -14,7 +14,7 @@ pub use bind::bind_memory;
 pub use clock::coarse_seconds;
 pub use heap::trim_heap;
 pub use limits::{host_name, memory_limit, raise_file_limit};
-pub use nodes::{Node, node_of_file, usable_nodes};
+pub use nodes::{Node, node_of_file, pinned_node, usable_nodes};
 pub use pipe::{Pipe, whole_pages};
 pub use region::Region;
 pub use topology::{Device, Kind, NodeInfo, Topology};

@@ -1,5 +1,6 @@
 //! Reads the nodes from sysfs, and narrows them to what this process may use.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 
@@ -12,9 +13,20 @@ pub struct Node {
     pub cpus: Vec<usize>,
 }
 
+thread_local! {
+    static PINNED: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// The node that the calling thread pinned itself to.
+#[inline]
+pub fn pinned_node() -> Option<u32> {
+    PINNED.get()
+}
+
 impl Node {
     /// Keeps the calling thread, and the threads it starts, on this node's CPUs.
     pub fn pin_thread(&self) {
+        PINNED.set(self.id);
         let mut set = CpuSet::new();
         self.cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
         if let Err(error) = sched_setaffinity(None, &set) {

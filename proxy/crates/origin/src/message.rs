@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
+use awning_core::origin::ByteStream;
 use awning_core::{Error, ObjectName, Op, Result};
 use bytes::{Bytes, BytesMut};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, IntoHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::percent_decode_str;
@@ -13,8 +14,12 @@ use percent_encoding::percent_decode_str;
 /// The most that is read of a reply that is not an object. A page of the longest keys is under half.
 const MAX_DOCUMENT: usize = 16 << 20;
 
-/// Ends with an error, never early, if bytes are missing.
-pub type ByteStream = BoxStream<'static, Result<Bytes>>;
+/// The ability to take any S3 operation as a client sent it. An origin without it can only be read.
+#[async_trait]
+pub trait PassThrough: Send + Sync {
+    /// Any answer but a 2xx or a 304 is an error.
+    async fn send(&self, request: Request) -> Result<Response>;
+}
 
 /// A checksum that follows the body.
 pub struct Trailer {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use awning_core::origin::{Listed, Page};
 use awning_core::{Error, Meta, Result};
 use http::{HeaderMap, StatusCode};
 use percent_encoding::percent_decode_str;
@@ -81,51 +82,38 @@ pub fn error(status: StatusCode, headers: &HeaderMap, document: &[u8]) -> Error 
     plain.fold(error, |error, (name, value)| error.with(name, value))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Listed {
-    pub key: String,
-    pub size: u64,
-    #[serde(rename = "ETag", default)]
-    pub etag: String,
-    #[serde(default)]
-    last_modified: String,
-}
-
-impl Listed {
-    /// Seconds since 1970.
-    pub fn modified(&self) -> Option<u64> {
-        OffsetDateTime::parse(&self.last_modified, &Rfc3339).ok()?.unix_timestamp().try_into().ok()
+/// The reply to `ListObjectsV2`.
+pub(crate) fn page(document: &[u8]) -> Result<Page> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Object {
+        key: String,
+        size: u64,
+        #[serde(rename = "ETag", default)]
+        etag: String,
+        #[serde(default)]
+        last_modified: String,
     }
-}
-
-pub struct Page {
-    pub objects: Vec<Listed>,
-    pub next_token: Option<String>,
-}
-
-impl Page {
-    pub(crate) fn parse(document: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Document {
-            #[serde(default)]
-            contents: Vec<Listed>,
-            is_truncated: bool,
-            next_continuation_token: Option<String>,
-            encoding_type: Option<String>,
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Document {
+        #[serde(default)]
+        contents: Vec<Object>,
+        is_truncated: bool,
+        next_continuation_token: Option<String>,
+        encoding_type: Option<String>,
+    }
+    let Document { contents, is_truncated, next_continuation_token, encoding_type } = parse_reply(document)?;
+    let listed = |Object { mut key, size, etag, last_modified }| {
+        if encoding_type.as_deref() == Some("url") {
+            key = percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned();
         }
-        let Document { mut contents, is_truncated, next_continuation_token, encoding_type } =
-            parse_reply(document)?;
-        for object in contents.iter_mut().filter(|_| encoding_type.as_deref() == Some("url")) {
-            object.key = percent_decode_str(&object.key.replace('+', " ")).decode_utf8_lossy().into_owned();
-        }
-        match next_continuation_token.filter(|token| is_truncated && !token.is_empty()) {
-            None if is_truncated => {
-                Err(Error::new(502, "BadGateway", "The origin cut a listing without a token."))
-            }
-            next_token => Ok(Self { objects: contents, next_token }),
-        }
+        let modified = OffsetDateTime::parse(&last_modified, &Rfc3339).ok();
+        Listed { key, size, etag, modified: modified.and_then(|date| date.unix_timestamp().try_into().ok()) }
+    };
+    match next_continuation_token.filter(|token| is_truncated && !token.is_empty()) {
+        None if is_truncated => Err(Error::bad_gateway("The origin cut a listing without a token.")),
+        next_token => Ok(Page { objects: contents.into_iter().map(listed).collect(), next_token }),
     }
 }
 
@@ -209,12 +197,12 @@ mod tests {
 
     #[test]
     fn a_listing_is_decoded_once() {
-        let page = Page::parse(
+        let page = page(
             b"<R><IsTruncated>false</IsTruncated><EncodingType>url</EncodingType><Contents><Key>a+b%2B%252F</Key>\
               <Size>3</Size><LastModified>1970-01-01T00:01:40.500Z</LastModified></Contents></R>",
         );
         let object = &page.unwrap().objects[0];
-        assert_eq!((object.key.as_str(), object.modified()), ("a b+%2F", Some(100)));
+        assert_eq!((object.key.as_str(), object.modified), ("a b+%2F", Some(100)));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Who may do what. Rights are checked before the cache is asked, so a hit needs the same as a miss.
 
 use awning_core::{Effect, Error, Op, Result, refuse_web_pages};
+use awning_jobs::Caller;
 use http::request::Parts;
 use serde::Deserialize;
 
@@ -23,6 +24,11 @@ impl Key {
     pub(crate) fn may_read(&self, bucket: &str) -> bool {
         self.buckets.as_ref().is_none_or(|buckets| buckets.iter().any(|allowed| allowed == bucket))
     }
+}
+
+/// `key` is `None` on a port without keys.
+pub(crate) fn caller(key: Option<&Key>) -> Caller<'_> {
+    Caller { id: key.map_or("", |key| &key.access_key), buckets: key.and_then(|key| key.buckets.as_deref()) }
 }
 
 pub struct Access {

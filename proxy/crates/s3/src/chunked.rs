@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn fuzz_the_outcome_does_not_depend_on_how_the_wire_is_split() {
-        awning_fuzz::run(&[BODY], |wire| {
+        awning_testing::fuzz!(&[BODY], |wire| {
             let [whole, split] = [4096, 3].map(|piece| decode(wire, piece).now_or_never().unwrap().ok());
             assert_eq!(whole, split);
             assert!(whole.is_none_or(|(data, _)| data.len() < wire.len()));

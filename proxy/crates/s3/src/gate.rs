@@ -22,8 +22,8 @@ use s3s::validation::NameValidation;
 use s3s::{Body, S3Request, S3Response, S3Result, s3_error};
 
 use crate::access::{Access, Key};
+use crate::route::Endpoint;
 use crate::sigv4::{Authorization, unsigned_header};
-use crate::training::Endpoint;
 
 pub(crate) struct Admitted<'a> {
     /// `None` on a port without keys.
@@ -194,11 +194,9 @@ fn unsupported() -> Error {
 
 struct Hooks(Arc<Access>);
 
-/// Notes what s3s found, and stops it with an error that nobody sees.
-fn stop<T>(extensions: &Extensions, credentials: Option<&Credentials>, seen: Seen) -> S3Result<T> {
+fn note(extensions: &Extensions, credentials: Option<&Credentials>, seen: Seen) {
     let seen = Seen { access_key: credentials.map(|it| it.access_key.clone()), ..seen };
     let _ = extensions.get::<Slot>().map(|slot| slot.set(seen));
-    Err(s3_error!(NotImplemented))
 }
 
 impl s3s::S3 for Hooks {}
@@ -224,7 +222,9 @@ impl S3Access for Hooks {
             object: context.s3_path().get_object_key().unwrap_or_default().to_owned(),
         };
         let credentials = context.credentials().cloned();
-        stop(context.extensions_mut(), credentials.as_ref(), seen)
+        note(context.extensions_mut(), credentials.as_ref(), seen);
+        // s3s must go no further, since it was given no body.
+        Err(s3_error!(NotImplemented))
     }
 }
 
@@ -239,7 +239,8 @@ impl S3Route for Hooks {
     }
 
     async fn call(&self, request: S3Request<Body>) -> S3Result<S3Response<Body>> {
-        stop(&request.extensions, request.credentials.as_ref(), Seen::default())
+        note(&request.extensions, request.credentials.as_ref(), Seen::default());
+        Ok(S3Response::new(Body::empty()))
     }
 }
 

@@ -8,15 +8,14 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use awning_core::ObjectName;
-use awning_engine::training::ItemLog;
+use awning_jobs::ItemLog;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE};
 use serde::Serialize;
 
-use crate::meters::Route;
 use crate::reply::{CACHE, Reply};
-
 use crate::request_id::RequestId;
+use crate::route::Route;
 
 const VERSION: u32 = 1;
 const QUEUE: usize = 1 << 16;
@@ -96,7 +95,7 @@ impl AccessLog {
         took: Duration,
     ) {
         self.write(Line {
-            id: str::from_utf8(id.as_bytes()).ok(),
+            id: Some(id.as_str()),
             op: route.name(),
             status: outcome.status.as_u16(),
             bucket: object.map(ObjectName::bucket),

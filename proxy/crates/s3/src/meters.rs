@@ -2,42 +2,10 @@
 
 use std::time::Duration;
 
-use awning_core::Op;
 use http::StatusCode;
 use metrics::{Counter, Histogram, counter, describe_counter, describe_histogram, histogram};
 
-use crate::training::Endpoint;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Route {
-    S3(Op),
-    Training(Endpoint),
-    /// Refused before its operation was known, or not on the allow-list.
-    Unknown,
-}
-
-impl Route {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::S3(op) => op.name(),
-            Self::Training(endpoint) => endpoint.name(),
-            Self::Unknown => "Unknown",
-        }
-    }
-
-    fn all() -> impl Iterator<Item = Self> {
-        Op::ALL.iter().copied().map(Self::S3).chain(Endpoint::ALL.map(Self::Training)).chain([Self::Unknown])
-    }
-
-    /// Its place in `all`.
-    fn index(self) -> usize {
-        match self {
-            Self::S3(op) => op as usize,
-            Self::Training(endpoint) => Op::ALL.len() + endpoint as usize,
-            Self::Unknown => Op::ALL.len() + Endpoint::ALL.len(),
-        }
-    }
-}
+use crate::route::Route;
 
 /// Handles for the usual status, so that a hit looks nothing up.
 pub(crate) struct Meters(Vec<(Counter, Histogram)>);

@@ -8,10 +8,11 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::body::RequestBody;
 use crate::gate::Admitted;
-use crate::meters::Route;
+use crate::read::{Found, ObjectRead, ends_here, is_cacheable_header, is_range_or_condition};
 use crate::reply::{self, Reply};
+use crate::route::Route;
 use crate::upload::Upload;
-use crate::{Service, Subject};
+use crate::{Access, Service};
 
 const OVERRIDES: [HeaderName; 6] = [
     header::CONTENT_TYPE,
@@ -22,116 +23,99 @@ const OVERRIDES: [HeaderName; 6] = [
     header::EXPIRES,
 ];
 
-/// Whether the header, without its `x-amz-`, concerns only the way from the client to us.
-fn ends_here(name: &str) -> bool {
-    matches!(
-        name,
-        "date"
-            | "content-sha256"
-            | "security-token"
-            | "user-agent"
-            | "te"
-            | "api-version"
-            | "decoded-content-length"
-            | "trailer"
-    )
+/// What a request turned out to be, for the metrics and the log.
+pub(crate) struct Subject {
+    pub(crate) route: Route,
+    pub(crate) object: Option<ObjectName>,
 }
 
-/// Any other `x-amz-` header, such as a customer's encryption key, may change the origin's answer.
-pub(crate) fn is_cacheable_header(name: &str) -> bool {
-    name.strip_prefix("x-amz-").is_none_or(|name| ends_here(name) || name == "checksum-mode")
+pub(crate) async fn answer(
+    service: &Service,
+    admitted: &Admitted<'_>,
+    head: &Parts,
+    body: RequestBody,
+    subject: &mut Subject,
+) -> Result<Reply> {
+    let Admitted { key, bucket, object, .. } = admitted;
+    let op = Op::from_name(&admitted.op).ok_or_else(|| {
+        Error::not_implemented(format!(
+            "Awning does not pass {} on. Send it to the origin with your own credentials.",
+            admitted.op
+        ))
+    })?;
+    *subject = Subject {
+        route: Route::S3(op),
+        object: (!bucket.is_empty()).then(|| ObjectName::new(bucket, object)),
+    };
+    service.access.authorize(*key, op, bucket, object)?;
+    if op == Op::CreateBucket && !s3s::path::check_bucket_name(bucket) {
+        return Err(Error::new(400, "InvalidBucketName", "The specified bucket is not valid.")
+            .with("BucketName", bucket));
+    }
+    let mut request = Request::new(op, bucket, object);
+    request.headers = passed_headers(&head.headers)?;
+    let overrides = sort_query(admitted, &mut request)?;
+    if request.headers.contains_key("x-amz-copy-source") {
+        authorize_source(&service.access, admitted, &mut request)?;
+    }
+
+    let mut reply = match (op, &subject.object) {
+        (Op::GetObject | Op::HeadObject, Some(name))
+            if request.query.is_empty()
+                && head.headers.keys().all(|name| is_cacheable_header(name.as_str())) =>
+        {
+            read(service, op, name, &head.headers).await?
+        }
+        (Op::GetObject | Op::HeadObject, _) => reply::uncached(service.node.forward(request).await?),
+        (Op::ListBuckets, _) if key.is_some_and(|key| key.buckets.is_some()) => {
+            let document = service.node.forward(request).await?.bytes().await?;
+            reply::passed(Response::xml(xml::Buckets::filter(&document, |name| {
+                key.is_some_and(|key| key.may_read(name))
+            })?))
+        }
+        _ => {
+            if op.method() == http::Method::PUT || op.method() == http::Method::POST {
+                Upload::new(admitted, &head.headers, body, op != Op::CompleteMultipartUpload)?
+                    .attach(&mut request, &service.buffers)
+                    .await?;
+            }
+            if let (Op::DeleteObjects, Some(key), Payload::Whole(document)) = (op, key, &request.body) {
+                xml::Delete::parse(document)?
+                    .objects
+                    .iter()
+                    .try_for_each(|object| key.check_object(&object.key))?;
+            }
+            reply::passed(service.node.forward(request).await?)
+        }
+    };
+    if reply.status().is_success() {
+        reply.headers_mut().extend(overrides);
+    }
+    Ok(reply)
 }
 
-impl Service {
-    pub(crate) async fn operate(
-        &self,
-        admitted: &Admitted<'_>,
-        head: &Parts,
-        body: RequestBody,
-        subject: &mut Subject,
-    ) -> Result<Reply> {
-        let Admitted { key, bucket, object, .. } = admitted;
-        let op = Op::from_name(&admitted.op).ok_or_else(|| {
-            Error::not_implemented(format!(
-                "Awning does not pass {} on. Send it to the origin with your own credentials.",
-                admitted.op
-            ))
-        })?;
-        *subject = Subject {
-            route: Route::S3(op),
-            object: (!bucket.is_empty()).then(|| ObjectName::new(bucket, object)),
-        };
-        self.access.authorize(*key, op, bucket, object)?;
-        if op == Op::CreateBucket && !s3s::path::check_bucket_name(bucket) {
-            return Err(Error::new(400, "InvalidBucketName", "The specified bucket is not valid.")
-                .with("BucketName", bucket));
-        }
-        let mut request = Request::new(op, bucket, object);
-        request.headers = passed_headers(&head.headers)?;
-        let overrides = sort_query(admitted, &mut request)?;
-        if request.headers.contains_key("x-amz-copy-source") {
-            self.authorize_source(admitted, &mut request)?;
-        }
+async fn read(service: &Service, op: Op, name: &ObjectName, given: &HeaderMap) -> Result<Reply> {
+    let wants_checksum = given.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED");
+    let headers = given.iter().filter(|(name, _)| is_range_or_condition(name.as_str()));
+    let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+    Ok(match (ObjectRead { op, name: name.clone(), headers, wants_checksum }).find(&service.node).await? {
+        Found::Object(object) => reply::object(object, wants_checksum),
+        Found::Uncached(response) => reply::uncached(*response),
+    })
+}
 
-        let mut reply = match (op, &subject.object) {
-            (Op::GetObject | Op::HeadObject, Some(name))
-                if request.query.is_empty()
-                    && head.headers.keys().all(|name| is_cacheable_header(name.as_str())) =>
-            {
-                let read = match op {
-                    Op::HeadObject => self.engine.head(name, &head.headers).await?,
-                    _ => self.engine.get(name, &head.headers).await?,
-                };
-                reply::read(
-                    read,
-                    head.headers.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED"),
-                )
-            }
-            (Op::GetObject | Op::HeadObject, _) => reply::uncached(self.engine.forward(request).await?),
-            (Op::ListBuckets, _) if key.is_some_and(|key| key.buckets.is_some()) => {
-                let document = self.engine.forward(request).await?.bytes().await?;
-                reply::passed(Response::xml(xml::Buckets::filter(&document, |name| {
-                    key.is_some_and(|key| key.may_read(name))
-                })?))
-            }
-            _ => {
-                if op.method() == http::Method::PUT || op.method() == http::Method::POST {
-                    Upload::new(admitted, &head.headers, body, op != Op::CompleteMultipartUpload)?
-                        .attach(&mut request, &self.buffers)
-                        .await?;
-                }
-                if let (Op::DeleteObjects, Some(key), Payload::Whole(document)) = (op, key, &request.body) {
-                    xml::Delete::parse(document)?
-                        .objects
-                        .iter()
-                        .try_for_each(|object| key.check_object(&object.key))?;
-                }
-                reply::passed(self.engine.forward(request).await?)
-            }
-        };
-        if reply.status().is_success() {
-            reply.headers_mut().extend(overrides);
-        }
-        Ok(reply)
+/// Writes the source afresh, so that the origin reads the very name that was authorised.
+fn authorize_source(access: &Access, admitted: &Admitted<'_>, request: &mut Request) -> Result<()> {
+    let (source, version) = copy_source(&request.headers)?;
+    if !awning_core::is_bucket_name(source.bucket()) {
+        return Err(Error::new(400, "InvalidArgument", "x-amz-copy-source must be a URL-encoded bucket/key"));
     }
-
-    /// Writes the source afresh, so that the origin reads the very name that was authorised.
-    fn authorize_source(&self, admitted: &Admitted<'_>, request: &mut Request) -> Result<()> {
-        let (source, version) = copy_source(&request.headers)?;
-        if !awning_core::is_bucket_name(source.bucket()) {
-            return Err(Error::new(
-                400,
-                "InvalidArgument",
-                "x-amz-copy-source must be a URL-encoded bucket/key",
-            ));
-        }
-        self.access.authorize(admitted.key, Op::GetObject, source.bucket(), source.key())?;
-        let version =
-            version.map(|id| format!("?versionId={}", awning_core::encode_query(&id))).unwrap_or_default();
-        let value = format!("{}/{}{version}", source.bucket(), awning_core::encode_path(source.key()));
-        request.headers.insert("x-amz-copy-source", HeaderValue::try_from(value).map_err(Error::internal)?);
-        Ok(())
-    }
+    access.authorize(admitted.key, Op::GetObject, source.bucket(), source.key())?;
+    let version =
+        version.map(|id| format!("?versionId={}", awning_core::encode_query(&id))).unwrap_or_default();
+    let value = format!("{}/{}{version}", source.bucket(), awning_core::encode_path(source.key()));
+    request.headers.insert("x-amz-copy-source", HeaderValue::try_from(value).map_err(Error::internal)?);
+    Ok(())
 }
 
 /// Gives the request the parameters that belong to its operation, and returns the response overrides.

@@ -1,12 +1,13 @@
-//! Turns the engine's answers into HTTP responses.
+//! Turns the node's answers into HTTP responses.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use awning_core::Error;
-use awning_engine::{Answer, Body, Chunk, Object, Read, Source};
 use awning_origin::Response;
 use awning_origin::xml::Writer;
+use awning_reader::{Answer, Object};
+use awning_tiers::{Body, Chunk, Source};
 use bytes::Bytes;
 use futures::StreamExt;
 use http::header::{
@@ -65,11 +66,7 @@ pub(crate) fn document(
     new(status, headers, Body::Ready(Some(document.into())))
 }
 
-pub(crate) fn read(read: Read, wants_checksum: bool) -> Reply {
-    let object = match read {
-        Read::Object(object) => object,
-        Read::Origin(response) => return uncached(response),
-    };
+pub(crate) fn object(object: Object, wants_checksum: bool) -> Reply {
     let mut headers = HeaderMap::new();
     object_headers(&object, wants_checksum, |name, value| {
         let _ = HeaderValue::from_bytes(value).map(|value| headers.append(name, value));
@@ -104,9 +101,13 @@ pub(crate) fn object_headers(object: &Object, wants_checksum: bool, mut add: imp
     if !meta.etag.is_empty() {
         add(&ETAG, meta.etag);
     }
-    meta.modified.inspect(|&seconds| add(&LAST_MODIFIED, &http_date(seconds)));
+    if let Some(seconds) = meta.modified {
+        add(&LAST_MODIFIED, &http_date(seconds));
+    }
     add(&CACHE, object.source.name().as_bytes());
-    content_range(object).inspect(|range| add(&CONTENT_RANGE, range.as_bytes()));
+    if let Some(range) = content_range(object) {
+        add(&CONTENT_RANGE, range.as_bytes());
+    }
     if let Some(length) = object.length() {
         add(&ACCEPT_RANGES, b"bytes");
         add(&CONTENT_LENGTH, itoa::Buffer::new().format(length).as_bytes());
@@ -153,6 +154,11 @@ pub(crate) fn error(error: &Error) -> Reply {
         error.details().iter().for_each(|(name, value)| _ = xml.text(name, value));
     });
     document(error.status(), error.headers().clone(), "application/xml", xml)
+}
+
+/// For the training routes.
+pub(crate) fn json_error(error: &Error) -> Reply {
+    document(error.status(), HeaderMap::new(), "application/json", awning_core::json::error(error))
 }
 
 #[test]

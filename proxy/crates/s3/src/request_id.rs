@@ -1,4 +1,4 @@
-//! Names each request in its reply and in the access log.
+//! Names each request in its reply, the access log and the debug log.
 
 use std::cell::Cell;
 
@@ -19,6 +19,16 @@ impl RequestId {
         let mut text = [0; 16];
         let _ = hex_simd::encode(&LAST.get().to_be_bytes(), text.as_mut_slice().as_out(), AsciiCase::Upper);
         Self(text)
+    }
+
+    /// Every debug line of the request carries its id, in whichever part it is written.
+    #[inline]
+    pub(crate) fn span(&self) -> tracing::Span {
+        tracing::debug_span!("request", id = %self.as_str())
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {

@@ -1,4 +1,4 @@
-//! Signature Version 4 for the hit path and for signed chunks.
+//! Signature Version 4 for the direct path and for signed chunks.
 //!
 //! Deriving a signing key takes four HMACs, and a client uses one key all day. So each thread keeps the
 //! keys that have signed a valid request, and a hit costs one hash and one HMAC.
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::access::{Access, Key};
-use crate::hit::Head;
+use crate::head::Head;
 
 pub(crate) const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
 const EMPTY_SHA256: &[u8] = b"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
@@ -125,10 +125,9 @@ impl Signer {
     fn check(&self, request: &Head<'_>, signature: &[u8], canonical: &mut Vec<u8>) -> Option<()> {
         let (date, payload) = (request.only("x-amz-date")?, request.only_bytes("x-amz-content-sha256")?);
         let is_timely = seconds(date)?.abs_diff(awning_numa::coarse_seconds() as i64) < MAX_SKEW_SECONDS;
-        let has_no_body = payload == EMPTY_SHA256 || payload == b"UNSIGNED-PAYLOAD";
         let is_signed = |name: &str| !must_be_signed(name) || self.names.iter().any(|signed| signed == name);
         let is_covered = request.headers().all(|(name, _)| is_signed(name));
-        (is_timely && has_no_body && is_covered && self.scope.starts_with(date.get(..8)?)).then_some(())?;
+        (is_timely && is_covered && self.scope.starts_with(date.get(..8)?)).then_some(())?;
 
         canonical.clear();
         let mut add = |text: &[u8], end: u8| {
@@ -151,7 +150,18 @@ impl Signer {
     }
 }
 
-/// The key that signed a request without a body, if all of it is in the usual form and valid.
+/// Whether a value of `x-amz-content-sha256` allows this body.
+#[inline]
+pub(crate) fn covers(payload: &[u8], body: &[u8]) -> bool {
+    match body {
+        _ if payload == b"UNSIGNED-PAYLOAD" => true,
+        [] => payload == EMPTY_SHA256,
+        _ => payload == hex(&Sha256::digest(body)),
+    }
+}
+
+/// The key that signed a request's head, if that is in the usual form and valid. The caller checks the body
+/// with `covers`.
 pub(crate) fn verify<'a>(access: &'a Access, request: &Head<'_>) -> Option<&'a Key> {
     thread_local! {
         static SIGNERS: RefCell<(Vec<Signer>, Vec<u8>)> = const { RefCell::new((Vec::new(), Vec::new())) };
@@ -230,7 +240,7 @@ fn fuzz_no_change_to_a_signed_request_names_another_object() {
         signature.escape_ascii()
     );
     let (request, mut accepted) = (format!("GET /b/k HTTP/1.1\n{headers}{rest}").replace('\n', "\r\n"), 0);
-    awning_fuzz::run(&[request.as_bytes()], |bytes| {
+    awning_testing::fuzz!(&[request.as_bytes()], |bytes| {
         Head::parse(&mut bytes.to_vec(), |head| {
             if let Some(head) = head.filter(|head| verify(&access, head).is_some()) {
                 assert_eq!(

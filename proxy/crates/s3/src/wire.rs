@@ -7,11 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use awning_engine::{Body, Chunk, PeerOutlet};
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use crate::hit::with_length;
 use crate::{Activity, Transport};
 
 pub(crate) const READ: usize = 4 << 10;
@@ -40,13 +38,6 @@ pub(crate) struct Wire<T> {
     pub(crate) allowance: u64,
     pub(crate) exchange: Arc<Exchange>,
     pub(crate) activity: Arc<Activity>,
-}
-
-impl<T: Transport> PeerOutlet<Chunk> for Wire<T> {
-    async fn send(&mut self, mut start: Vec<u8>, data: Chunk) -> io::Result<()> {
-        let length = data.remaining() as u64;
-        with_length(self, &mut start, Body::Ready(Some(data)), length).await
-    }
 }
 
 impl<T: Transport> AsyncRead for Wire<T> {

@@ -25,10 +25,19 @@ impl SampleIndex {
         Ok(index)
     }
 
+    /// `find` gives any one of the samples that share a hash.
+    pub fn with_repeats(hashes: Vec<u64>) -> Self {
+        let mut index = Self { table: HashTable::with_capacity(hashes.len()), hashes, oldest: 0 };
+        (0..index.hashes.len() as SampleId).for_each(|id| index.link(id));
+        index
+    }
+
+    #[inline]
     pub fn hash(&self, id: SampleId) -> u64 {
         self.hashes[id as usize]
     }
 
+    #[inline]
     pub fn find(&self, hash: u64) -> Option<SampleId> {
         self.table.find(hash, |&id| self.hash(id) == hash).copied()
     }

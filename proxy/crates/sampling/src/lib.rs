@@ -1,18 +1,33 @@
 //! The facts of a training job. Synchronous, and blind to HTTP, S3 and Wasm.
 //!
-//! A [`Job`] keeps each sample's loss, score and draws, and its frozen [`Plan`]s. Its [`Schedule`]
-//! follows trainers through the current plan. Samplers come and go without any of that being lost.
+//! [`Facts`] keeps each sample's loss, score and draws, and the frozen [`Plan`]s. A [`Schedule`] follows
+//! trainers through the current plan. Samplers come and go without any of that being lost.
 
+mod columns;
+mod facts;
+mod group_schedule;
+mod groups;
+mod history;
 mod index;
-mod job;
 mod keys;
 mod places;
 mod plan;
+mod runs;
+mod sample_schedule;
+mod sampler;
 mod schedule;
+mod scores;
 
+pub use columns::{Columns, Reported};
+pub use facts::{Facts, PlanError};
+pub use group_schedule::GroupSchedule;
+pub use groups::Groups;
 pub use index::SampleIndex;
-pub use job::{Columns, Job, PlanError, PlanRequest, Reported, SamplerSource};
 pub use keys::Keys;
 pub use places::Places;
 pub use plan::{Deal, Plan, Share};
-pub use schedule::Schedule;
+pub use runs::Runs;
+pub use sample_schedule::SampleSchedule;
+pub use sampler::{GroupRequest, PlanRequest, SamplerSource};
+pub use schedule::{Following, Schedule};
+pub use scores::Scores;

@@ -1,15 +1,26 @@
 //! A frozen epoch, and how it is dealt to ranks.
 
+use std::io::Read;
+
 use awning_core::policy::{Draws, SampleId};
 
+use crate::Runs;
+
+/// The first byte of a saved plan.
+const SAVED_VERSION: u8 = 1;
+const MAX_SAVED: u64 = 2 << 30;
+
+/// An epoch is its listed draws, and then those of its runs.
 pub struct Plan {
     pub epoch: u32,
     /// Who made it.
     pub policy: String,
     /// The share of the samples that it draws.
     pub distinct: f64,
-    pub(crate) size: usize,
+    /// The listed draws, and then any forecast.
     pub draws: Draws,
+    pub listed: usize,
+    pub runs: Runs,
 }
 
 /// Which draws are dealt, and to how many ranks.
@@ -32,25 +43,36 @@ pub struct Share {
 }
 
 impl Plan {
-    /// Checks the draws for a job of `size` samples. The error completes "the plan ...".
-    pub fn new(epoch: u32, policy: String, size: usize, draws: Draws) -> Result<Self, String> {
+    /// Checks the draws for a job of `samples`. The error completes "the plan ...".
+    pub fn new(
+        epoch: u32,
+        policy: String,
+        samples: usize,
+        draws: Draws,
+        listed: usize,
+        runs: Runs,
+    ) -> Result<Self, String> {
         let Draws { ids, weights } = &draws;
-        if !(size..=2 * size).contains(&ids.len()) {
-            return Err(format!("has {} draws, but the job has {size} samples", ids.len()));
+        if !(listed..=2 * listed).contains(&ids.len()) {
+            return Err(format!("has {} draws, but the job has {samples} samples", ids.len()));
         }
-        if let Some(id) = ids.iter().find(|&&id| id as usize >= size) {
-            return Err(format!("draws id {id}, but the job's ids end at {}", size - 1));
+        if !(1..u64::from(u32::MAX) + 1).contains(&(ids.len() as u64 + u64::from(runs.draws()))) {
+            return Err("must have from 1 to 2^32 - 1 draws".into());
         }
-        if !weights.is_empty() && weights.len() != size {
-            return Err(format!("has {} weights for {size} draws", weights.len()));
+        let last_of_runs = runs.runs().iter().map(|run| u64::from(run.first) + u64::from(run.count) - 1);
+        if let Some(id) =
+            ids.iter().map(|&id| u64::from(id)).chain(last_of_runs).find(|&id| id >= samples as u64)
+        {
+            return Err(format!("draws id {id}, but the job's ids end at {}", samples - 1));
+        }
+        if !weights.is_empty() && (weights.len() != listed || !runs.is_empty()) {
+            return Err(format!("has {} weights for {listed} draws", weights.len()));
         }
         if let Some(weight) = weights.iter().find(|weight| !weight.is_finite() || **weight <= 0.0) {
             return Err(format!("has the weight {weight}, but weights are finite and above 0"));
         }
-        let mut drawn = vec![false; size];
-        ids[..size].iter().for_each(|&id| drawn[id as usize] = true);
-        let distinct = drawn.iter().filter(|&&drawn| drawn).count() as f64 / size as f64;
-        let mut plan = Self { epoch, policy, distinct, size, draws };
+        let distinct = count_distinct(&ids[..listed], &runs, samples) as f64 / samples as f64;
+        let mut plan = Self { epoch, policy, distinct, draws, listed, runs };
         plan.scale_weights();
         Ok(plan)
     }
@@ -58,7 +80,7 @@ impl Plan {
     /// Weights that already average 1 keep their bits, so a plan that is installed again is the same.
     fn scale_weights(&mut self) {
         let weights = &mut self.draws.weights;
-        let mean = weights.iter().map(|&weight| f64::from(weight)).sum::<f64>() / self.size as f64;
+        let mean = weights.iter().map(|&weight| f64::from(weight)).sum::<f64>() / self.listed as f64;
         if (mean - 1.0).abs() > 1e-5 {
             weights
                 .iter_mut()
@@ -74,31 +96,98 @@ impl Plan {
         let mix = |number: u64| fastrand::Rng::with_seed(number).u64(..);
         let mut ids: Vec<SampleId> = (0..size as SampleId).collect();
         fastrand::Rng::with_seed(mix(seed) ^ mix(!u64::from(epoch))).shuffle(&mut ids);
-        Self { epoch, policy, distinct: 1.0, size, draws: Draws { ids, weights: Vec::new() } }
+        let draws = Draws { ids, weights: Vec::new() };
+        Self { epoch, policy, distinct: 1.0, draws, listed: size, runs: Runs::default() }
     }
 
-    pub(crate) fn ids(&self) -> &[SampleId] {
-        &self.draws.ids[..self.size]
+    /// The same for a job that is too large to list.
+    pub(crate) fn uniform_unlisted(epoch: u32, policy: String, samples: u32, seed: u64) -> Self {
+        Self {
+            epoch,
+            policy,
+            distinct: 1.0,
+            draws: Draws::default(),
+            listed: 0,
+            runs: Runs::shuffle(seed, samples),
+        }
+    }
+
+    /// The count of its draws.
+    pub fn size(&self) -> usize {
+        self.listed + self.runs.draws() as usize
+    }
+
+    pub(crate) fn listed(&self) -> &[SampleId] {
+        &self.draws.ids[..self.listed]
     }
 
     pub(crate) fn same_draws(&self, other: &Self) -> bool {
-        self.ids() == other.ids() && self.draws.weights == other.draws.weights
+        self.listed() == other.listed()
+            && self.draws.weights == other.draws.weights
+            && self.runs == other.runs
     }
 
-    /// Draws `start + rank`, `start + rank + world` and so on. Every rank gets the same count; one that
-    /// runs past the end wraps round to the plan's first draws.
-    pub fn share(&self, deal: Deal, rank: u32) -> Share {
-        let (start, world) = (deal.start as usize, deal.world as usize);
-        let count = self.size.saturating_sub(start).div_ceil(world);
+    /// At most `most` of the draws `start + rank`, `start + rank + world` and so on. Every rank gets the
+    /// same count; one that runs past the end wraps round to the plan's first draws.
+    pub fn share(&self, deal: Deal, rank: u32, most: usize) -> Share {
+        let (start, world, size) = (deal.start as usize, deal.world as usize, self.size());
+        let count = size.saturating_sub(start).div_ceil(world).min(most);
         let positions = || (0..count).map(|step| start + rank as usize + step * world);
+        let mut cursor = self.runs.cursor();
+        let draw = |at: usize| match (at % size).checked_sub(self.listed) {
+            Some(at) => cursor.at(at as u32),
+            None => self.draws.ids[at % size],
+        };
         Share {
-            ids: positions().map(|at| self.draws.ids[at % self.size]).collect(),
-            weights: positions()
-                .map(|at| self.draws.weights.get(at % self.size).map_or(1.0, |&it| it))
-                .collect(),
-            padding: usize::from(positions().next_back().is_some_and(|at| at >= self.size)),
+            ids: positions().map(draw).collect(),
+            weights: positions().map(|at| self.draws.weights.get(at % size).map_or(1.0, |&it| it)).collect(),
+            padding: usize::from(positions().next_back().is_some_and(|at| at >= size)),
         }
     }
+
+    /// For a checkpoint: a version, and then the draws in postcard's encoding under Zstandard.
+    pub fn save(&self) -> Vec<u8> {
+        let plain = awning_core::log::encode(&(self.listed(), &self.draws.weights, &self.runs));
+        // It fails only if reading from memory does.
+        [vec![SAVED_VERSION], zstd::encode_all(&plain[..], 1).unwrap_or_default()].concat()
+    }
+
+    /// Reads what `save` wrote. The error completes "the plan ...".
+    pub fn restore(epoch: u32, samples: usize, saved: &[u8]) -> Result<Self, String> {
+        let Some((&SAVED_VERSION, packed)) = saved.split_first() else {
+            return Err("was not saved by this version of Awning or an earlier one".into());
+        };
+        let mut plain = Vec::new();
+        let unpacked = zstd::Decoder::new(packed).and_then(|it| it.take(MAX_SAVED).read_to_end(&mut plain));
+        unpacked.map_err(|error| format!("is damaged: {error}"))?;
+        Self::decode(epoch, samples, &plain)
+    }
+
+    fn decode(epoch: u32, samples: usize, plain: &[u8]) -> Result<Self, String> {
+        let (ids, weights, runs): (Vec<SampleId>, _, _) =
+            postcard::from_bytes(plain).map_err(|_| "is damaged")?;
+        let listed = ids.len();
+        Self::new(epoch, "installed".to_owned(), samples, Draws { ids, weights }, listed, runs)
+    }
+}
+
+/// A run that leaves some of its samples out is taken to draw its first ones.
+fn count_distinct(listed: &[SampleId], runs: &Runs, samples: usize) -> usize {
+    if runs.is_empty() && listed.len() >= samples / 8 {
+        let mut drawn = vec![false; samples];
+        listed.iter().for_each(|&id| drawn[id as usize] = true);
+        return drawn.iter().filter(|&&drawn| drawn).count();
+    }
+    let of_runs = runs.runs().iter().map(|run| (run.first, run.first + run.count.min(run.draws)));
+    let mut ranges: Vec<_> = listed.iter().map(|&id| (id, id + 1)).chain(of_runs).collect();
+    ranges.sort_unstable();
+    let mut covered = 0;
+    let mut reach = 0;
+    for (start, end) in ranges {
+        covered += end.saturating_sub(start.max(reach)) as usize;
+        reach = reach.max(end);
+    }
+    covered
 }
 
 #[cfg(test)]
@@ -109,27 +198,52 @@ mod tests {
     fn shares_are_equal_and_hold_each_remaining_draw_once() {
         let plan = Plan::uniform(0, String::new(), 1001, 0);
         for (start, world, count) in [(0, 4, 251), (600, 3, 134), (1000, 8, 1), (1001, 2, 0)] {
-            let shares: Vec<_> = (0..world).map(|rank| plan.share(Deal { start, world }, rank)).collect();
+            let shares: Vec<_> =
+                (0..world).map(|rank| plan.share(Deal { start, world }, rank, usize::MAX)).collect();
             assert!(shares.iter().all(|share| share.ids.len() == count));
             let steps = (0..count).flat_map(|step| shares.iter().map(move |share| (step, share)));
             let real = steps
                 .filter(|(step, share)| step + share.padding < count)
                 .map(|(step, share)| share.ids[step]);
-            assert_eq!(real.collect::<Vec<_>>(), plan.ids()[start as usize..]);
+            assert_eq!(real.collect::<Vec<_>>(), plan.listed()[start as usize..]);
         }
+    }
+
+    #[test]
+    fn pieces_make_up_the_share_and_a_saved_plan_deals_the_same() {
+        let draws = Draws { ids: vec![9, 9, 4], weights: Vec::new() };
+        let plan = Plan::new(0, String::new(), 1000, draws, 3, Runs::shuffle(5, 1000)).unwrap();
+        let restored = Plan::restore(0, 1000, &plan.save()).unwrap();
+        let whole = plan.share(Deal { start: 1, world: 4 }, 3, usize::MAX);
+        let pieces: Vec<_> =
+            (1..1100).step_by(40).map(|start| restored.share(Deal { start, world: 4 }, 3, 10)).collect();
+        assert_eq!(pieces.iter().flat_map(|piece| piece.ids.clone()).collect::<Vec<_>>(), whole.ids);
+        assert_eq!((pieces.iter().map(|piece| piece.padding).sum::<usize>(), whole.padding), (1, 1));
+    }
+
+    #[test]
+    fn fuzz_a_saved_plan_is_refused_or_draws_only_the_jobs_samples() {
+        let draws = Draws { ids: vec![1, 2], weights: Vec::new() };
+        let plan = Plan::new(0, String::new(), 9, draws, 2, Runs::shuffle(5, 9)).unwrap();
+        awning_testing::fuzz!(&[&zstd::decode_all(&plan.save()[1..]).unwrap()], |bytes| {
+            if let Ok(plan) = Plan::decode(0, 9, bytes) {
+                assert!(plan.share(Deal::WHOLE, 0, 20).ids.iter().all(|&id| id < 9));
+            }
+        });
     }
 
     #[test]
     fn wrong_draws_are_refused_and_weights_average_one() {
         let plan = |ids: &[u32], weights: &[f32]| {
-            Plan::new(0, String::new(), 2, Draws { ids: ids.to_vec(), weights: weights.to_vec() })
+            let draws = Draws { ids: ids.to_vec(), weights: weights.to_vec() };
+            Plan::new(0, String::new(), 2, draws, ids.len(), Runs::default())
         };
         assert_eq!(
             plan(&[1, 1], &[1.0, 3.0]).map(|plan| (plan.distinct, plan.draws.weights)),
             Ok((0.5, vec![0.5, 1.5]))
         );
         for wrong in
-            [plan(&[0], &[]), plan(&[0, 2], &[]), plan(&[0, 1], &[1.0]), plan(&[0, 1], &[1.0, f32::NAN])]
+            [plan(&[], &[]), plan(&[0, 2], &[]), plan(&[0, 1], &[1.0]), plan(&[0, 1], &[1.0, f32::NAN])]
         {
             assert!(wrong.is_err());
         }

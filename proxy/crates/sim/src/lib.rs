@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use awning_cache::Model;
+use awning_core::policy::Policy as _;
 use awning_core::policy::{Fault, NoHints};
 use awning_wasm::Policy;
 pub use chart::chart;
@@ -74,6 +75,7 @@ fn each_built_in_has_its_pinned_misses_and_none_beats_belady() {
     let pinned = [
         ("shade", 32476),
         ("carousel", 32663),
+        ("stream", 32663),
         ("lru", 32663),
         ("lfu", 27336),
         ("s3fifo", 26977),

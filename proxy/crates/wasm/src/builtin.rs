@@ -10,19 +10,19 @@ macro_rules! builtins {
     };
 }
 
-const BUILTINS: [(&str, &[u8]); 6] = builtins!("shade", "carousel", "lru", "lfu", "s3fifo", "keep");
+const BUILTINS: [(&str, &[u8]); 7] = builtins!("shade", "carousel", "stream", "lru", "lfu", "s3fifo", "keep");
 
-pub fn builtin_names() -> [&'static str; 6] {
+pub fn builtin_names() -> [&'static str; 7] {
     BUILTINS.map(|(name, _)| name)
 }
 
 /// Compiles it on first use, which blocks.
 pub fn builtin(name: &str) -> Result<Arc<Module>, LoadError> {
-    static COMPILED: [OnceLock<Result<Arc<Module>, LoadError>>; 6] = [const { OnceLock::new() }; 6];
+    static COMPILED: [OnceLock<Result<Arc<Module>, LoadError>>; 7] = [const { OnceLock::new() }; 7];
     let at = BUILTINS
         .iter()
         .position(|(known, _)| *known == name)
-        .ok_or_else(|| LoadError::Unknown(name.into()))?;
+        .ok_or_else(|| LoadError::Unknown(name.into(), builtin_names().join(", ")))?;
     COMPILED[at].get_or_init(|| Module::compile(BUILTINS[at].1)).clone()
 }
 

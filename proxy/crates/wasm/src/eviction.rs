@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use awning_core::policy::{Candidate, EntryId, Eviction, Fault, Hint};
 
-use crate::Policy;
+use crate::Module;
 use crate::bindings::exports::awning::policy::eviction::Guest;
 use crate::sandbox::{BASE_MEMORY, Sandbox};
 
@@ -16,17 +16,20 @@ struct Instance {
     guest: Guest,
 }
 
-impl Policy {
-    /// An instance for a partition of `capacity` bytes, if the module has eviction.
-    pub fn eviction(&self, capacity: u64, seed: u64) -> Result<Option<Box<dyn Eviction>>, Fault> {
-        let Some(indices) = &self.module.eviction else { return Ok(None) };
-        // Even an empty object costs over 200 bytes of the capacity, so this is 100 or more for each entry.
-        let memory = BASE_MEMORY + capacity / 2;
-        let (mut sandbox, guest) =
-            Sandbox::new(&self.module.pre, self.name(), memory, |store, it| indices.load(store, it))?;
-        sandbox.call("open", Duration::ZERO, |store| guest.call_open(store, &self.values, seed, capacity))?;
-        Ok(Some(Box::new(Instance { sandbox, guest })))
-    }
+/// An instance for a partition of `capacity` bytes, if the module has eviction.
+pub(crate) fn open(
+    module: &Module,
+    values: &[(String, f64)],
+    capacity: u64,
+    seed: u64,
+) -> Result<Option<Box<dyn Eviction>>, Fault> {
+    let Some(indices) = &module.eviction else { return Ok(None) };
+    // Even an empty object costs over 200 bytes of the capacity, so this is 100 or more for each entry.
+    let memory = BASE_MEMORY + capacity / 2;
+    let (mut sandbox, guest) =
+        Sandbox::new(&module.pre, &module.name, memory, |store, it| indices.load(store, it))?;
+    sandbox.call("open", Duration::ZERO, |store| guest.call_open(store, values, seed, capacity))?;
+    Ok(Some(Box::new(Instance { sandbox, guest })))
 }
 
 fn column<Row, T>(rows: &[Row], field: impl Fn(&Row) -> T) -> Vec<T> {

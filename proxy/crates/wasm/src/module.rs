@@ -1,39 +1,15 @@
-//! A compiled policy. Each way in which a file can fail to be one has an error that says what to do.
+//! A compiled policy.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use awning_core::policy::Fault;
 use sha2::{Digest, Sha256};
 use wasmtime::component::{Component, InstancePre};
 
 use crate::bindings::exports::awning::policy::{about, eviction, sampling};
+use crate::group_bindings::exports::awning::groups::grouping;
 use crate::sandbox::{self, BASE_MEMORY, Limits, Sandbox};
-use crate::{Parameter, builtin_names};
-
-const WORLD: &str = "awning:policy@1.0.0";
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("no built-in policy is named {0:?}; the built-in ones are {names}", names = builtin_names().join(", "))]
-    Unknown(String),
-    #[error("this is not WebAssembly; give the .wasm file that `awning policy build` prints")]
-    NotWasm,
-    #[error("this is a core WebAssembly module, not a component; `awning policy build` makes the component")]
-    CoreModule,
-    #[error("the component is cut short or invalid: {0}")]
-    Invalid(String),
-    #[error("it was built for {0:?}, but this proxy speaks {WORLD}; rebuild it with this version's SDK")]
-    Version(String),
-    #[error("it imports {0:?}, but a policy may import only awning:policy/log; stub or remove the import")]
-    Import(String),
-    #[error("it does not fit the world {WORLD}: {0}")]
-    World(String),
-    #[error("{0}")]
-    Parameter(String),
-    #[error("it failed when run: {0}")]
-    Fault(#[from] Fault),
-}
+use crate::{LoadError, Parameter};
 
 pub struct Module {
     pub name: String,
@@ -45,6 +21,7 @@ pub struct Module {
     pub(crate) pre: InstancePre<Limits>,
     pub(crate) eviction: Option<eviction::GuestIndices>,
     pub(crate) sampling: Option<sampling::GuestIndices>,
+    pub(crate) grouping: Option<grouping::GuestIndices>,
 }
 
 impl Module {
@@ -76,7 +53,7 @@ impl Module {
         let shape = component.component_type();
         let imports: Vec<&str> = shape.imports(engine).map(|(name, _)| name).collect();
         let exports: Vec<&str> = shape.exports(engine).map(|(name, _)| name).collect();
-        let other_version = |name: &&&str| name.starts_with("awning:policy/") && !name.contains("@1.");
+        let other_version = |name: &&&str| name.starts_with("awning:") && !name.contains("@1.");
         if let Some(name) = imports.iter().chain(&exports).find(other_version) {
             return Err(LoadError::Version((*name).into()));
         }
@@ -94,6 +71,11 @@ impl Module {
             has("eviction").then(|| eviction::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
         let sampling =
             has("sampling").then(|| sampling::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        let has_grouping = exports.iter().any(|name| name.starts_with("awning:groups/grouping@"));
+        let grouping = has_grouping.then(|| grouping::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        if grouping.is_some() && sampling.is_none() {
+            return Err(LoadError::World("it exports grouping, which needs sampling too".into()));
+        }
         if eviction.is_none() && sampling.is_none() {
             return Err(LoadError::World("it exports neither eviction nor sampling".into()));
         }
@@ -117,6 +99,7 @@ impl Module {
             pre,
             eviction,
             sampling,
+            grouping,
         }))
     }
 
@@ -126,6 +109,10 @@ impl Module {
 
     pub fn samples(&self) -> bool {
         self.sampling.is_some()
+    }
+
+    pub fn groups(&self) -> bool {
+        self.grouping.is_some()
     }
 }
 

@@ -1,41 +1,132 @@
-//! The `sampling` interface, as the jobs' trait. Long columns cross in pieces, since wasmtime caps one
+//! The `sampling` and `grouping` interfaces, as the jobs' traits. Long columns cross in pieces, since wasmtime caps one
 //! call's copy and the instance would have to hold each twice.
 
 use std::time::Duration;
 
-use awning_core::policy::{Draws, Fault, PlanInput, Report, Sampler};
+use awning_core::policy::{
+    Draws, Fault, GroupDraws, GroupInput, Grouping, JobShape, PlanInput, Report, SampleFacts, Sampler, Visit,
+};
 
-use crate::Policy;
+use crate::Module;
 use crate::bindings::exports::awning::policy::sampling::Guest;
+use crate::group_bindings::exports::awning::groups::grouping;
 use crate::sandbox::{BASE_MEMORY, Sandbox};
 
 const PIECE: usize = 1 << 16;
 const MEMORY_PER_SAMPLE: u64 = 128;
+const MAX_VISITS_PER_GROUP: usize = 4;
 const TIME_PER_SAMPLE: Duration = Duration::from_micros(10);
-
-#[derive(Clone, Copy)]
-pub struct JobShape {
-    pub samples: u32,
-    pub epochs: Option<u32>,
-    pub seed: u64,
-}
 
 struct Instance {
     sandbox: Sandbox,
     guest: Guest,
+    grouping: Option<grouping::Guest>,
+    samples: usize,
 }
 
-impl Policy {
-    /// An instance for one job, if the module has sampling.
-    pub fn sampler(&self, job: JobShape) -> Result<Option<Box<dyn Sampler>>, Fault> {
-        let Some(indices) = &self.module.sampling else { return Ok(None) };
-        let memory = BASE_MEMORY + MEMORY_PER_SAMPLE * u64::from(job.samples);
-        let (mut sandbox, guest) =
-            Sandbox::new(&self.module.pre, self.name(), memory, |store, it| indices.load(store, it))?;
-        sandbox.call("open", time_for(job.samples as usize), |store| {
-            guest.call_open(store, &self.values, job.seed, job.samples, job.epochs.unwrap_or(0))
+/// An instance for one job, if the module can plan it.
+pub(crate) fn open(
+    module: &Module,
+    values: &[(String, f64)],
+    job: JobShape,
+) -> Result<Option<Box<dyn Sampler>>, Fault> {
+    let Some(indices) = module.sampling.as_ref().filter(|_| job.is_scored || module.groups()) else {
+        return Ok(None);
+    };
+    let items = u64::from(job.groups) + if job.is_scored { u64::from(job.samples) } else { 0 };
+    let (mut sandbox, (guest, grouping)) =
+        Sandbox::new(&module.pre, &module.name, BASE_MEMORY + MEMORY_PER_SAMPLE * items, |store, it| {
+            let grouping =
+                module.grouping.as_ref().map(|indices| indices.load(&mut *store, it)).transpose()?;
+            Ok((indices.load(store, it)?, grouping))
         })?;
-        Ok(Some(Box::new(Instance { sandbox, guest })))
+    sandbox.call("open", time_for(items as usize), |store| {
+        guest.call_open(store, values, job.seed, job.samples, job.epochs.unwrap_or(0))
+    })?;
+    Ok(Some(Box::new(Instance { sandbox, guest, grouping, samples: job.samples as usize })))
+}
+
+fn pieces(size: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    (0..size).step_by(PIECE).map(move |first| first..size.min(first + PIECE))
+}
+
+impl Instance {
+    fn load(&mut self, facts: &SampleFacts<'_>) -> Result<(), Fault> {
+        for piece in pieces(facts.losses.len()) {
+            let (losses, scores) = (&facts.losses[piece.clone()], &facts.scores[piece.clone()]);
+            let (draws, ages) = (&facts.draws[piece.clone()], &facts.ages[piece.clone()]);
+            let (resident, shared) =
+                (&facts.resident[piece.clone()], facts.shared.get(piece.clone()).unwrap_or_default());
+            self.sandbox.call("load", time_for(piece.len()), |store| {
+                self.guest.call_load(store, piece.start as u32, losses, scores, draws, ages, resident, shared)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// `total` draws, with the weights of the first `weighted`.
+    fn take(&mut self, total: usize, weighted: usize) -> Result<Draws, Fault> {
+        let mut draws = Draws { ids: Vec::with_capacity(total), weights: Vec::new() };
+        for piece in pieces(total) {
+            let count = piece.len();
+            let (ids, weights) = self.sandbox.call("take", time_for(count), |store| {
+                self.guest.call_take(store, piece.start as u32, count as u32)
+            })?;
+            if ids.len() != count || weights.len() > count {
+                let (ids, weights) = (ids.len(), weights.len());
+                return Err(Fault::answer(format!(
+                    "it gave {ids} draws and {weights} weights when asked for {count}"
+                )));
+            }
+            draws.ids.extend(ids);
+            if !weights.is_empty() {
+                draws.weights.reserve_exact(weighted.saturating_sub(draws.weights.len()));
+                draws.weights.extend(weights.iter().take(weighted.saturating_sub(piece.start)));
+            }
+        }
+        Ok(draws)
+    }
+}
+
+impl Grouping for Instance {
+    fn plan_groups(&mut self, input: &GroupInput<'_>) -> Result<GroupDraws, Fault> {
+        self.load(&input.samples)?;
+        let (Self { sandbox, grouping: Some(guest), .. }, groups) = (&mut *self, input.counts.len()) else {
+            return Err(Fault::answer("it has no grouping"));
+        };
+        for piece in pieces(groups) {
+            let (counts, sizes, ages) =
+                (&input.counts[piece.clone()], &input.sizes[piece.clone()], &input.ages[piece.clone()]);
+            let (resident, follows) = (&input.resident[piece.clone()], &input.follows[piece.clone()]);
+            sandbox.call("load-groups", time_for(piece.len()), |store| {
+                guest.call_load_groups(store, piece.start as u32, counts, sizes, ages, resident, follows)
+            })?;
+        }
+        let known = input.samples.losses.len();
+        let outline = sandbox.call("plan-groups", time_for(groups + known), |store| {
+            guest.call_plan_groups(store, input.epoch, input.room, input.batch)
+        })?;
+        if outline.listed as usize > known || outline.visits as usize > MAX_VISITS_PER_GROUP * groups {
+            let grouping::Outline { listed, visits, .. } = outline;
+            return Err(Fault::answer(format!(
+                "its plan lists {listed} draws and has {visits} visits, but it was told of {known} samples and {groups} groups"
+            )));
+        }
+        let mut visits = Vec::with_capacity(outline.visits as usize);
+        for piece in pieces(outline.visits as usize) {
+            let count = piece.len();
+            let (groups, draws, enters, stays) = sandbox.call("take-visits", time_for(count), |store| {
+                guest.call_take_visits(store, piece.start as u32, count as u32)
+            })?;
+            if [groups.len(), draws.len(), enters.len(), stays.len()] != [count; 4] {
+                return Err(Fault::answer(format!("it did not give {count} visits when asked for them")));
+            }
+            let visit =
+                |at: usize| Visit { group: groups[at], draws: draws[at], enter: enters[at], stay: stays[at] };
+            visits.extend((0..count).map(visit));
+        }
+        let listed = self.take(outline.listed as usize, 0)?.ids;
+        Ok(GroupDraws { listed, visits, keeps_samples: outline.keeps_samples })
     }
 }
 
@@ -66,44 +157,21 @@ impl Sampler for Instance {
     }
 
     fn plan(&mut self, input: &PlanInput<'_>) -> Result<Draws, Fault> {
-        let (Self { sandbox, guest }, size) = (self, input.losses.len());
-        for first in (0..size).step_by(PIECE) {
-            let piece = || first..size.min(first + PIECE);
-            let (losses, scores) = (&input.losses[piece()], &input.scores[piece()]);
-            let (draws, ages, resident) =
-                (&input.draws[piece()], &input.ages[piece()], &input.resident[piece()]);
-            let shared = input.shared.get(piece()).unwrap_or_default();
-            sandbox.call("load", time_for(losses.len()), |store| {
-                guest.call_load(store, first as u32, losses, scores, draws, ages, resident, shared)
-            })?;
-        }
-        let (length, forecast) = sandbox.call("plan", time_for(size), |store| {
-            guest.call_plan(store, input.epoch, input.fit, input.batch)
+        self.load(&input.samples)?;
+        let size = self.samples;
+        let (length, forecast) = self.sandbox.call("plan", time_for(size), |store| {
+            self.guest.call_plan(store, input.epoch, input.fit, input.batch)
         })?;
         if length as usize != size || forecast > length {
             return Err(Fault::answer(format!(
                 "its plan has {length} draws and a forecast of {forecast}, but the job has {size} samples"
             )));
         }
-        let total = size + forecast as usize;
-        let mut draws = Draws { ids: Vec::with_capacity(total), weights: Vec::new() };
-        for first in (0..total).step_by(PIECE) {
-            let count = PIECE.min(total - first);
-            let (ids, weights) = sandbox
-                .call("take", time_for(count), |store| guest.call_take(store, first as u32, count as u32))?;
-            if ids.len() != count || weights.len() > count {
-                let (ids, weights) = (ids.len(), weights.len());
-                return Err(Fault::answer(format!(
-                    "it gave {ids} draws and {weights} weights when asked for {count}"
-                )));
-            }
-            draws.ids.extend(ids);
-            if !weights.is_empty() {
-                draws.weights.reserve_exact(size.saturating_sub(draws.weights.len()));
-                draws.weights.extend(weights.iter().take(size.saturating_sub(first)));
-            }
-        }
-        Ok(draws)
+        self.take(size + forecast as usize, size)
+    }
+
+    fn grouping(&mut self) -> Option<&mut dyn Grouping> {
+        if self.grouping.is_some() { Some(self) } else { None }
     }
 
     fn memory(&self) -> usize {

@@ -7,18 +7,18 @@ use std::path::Path;
 use awning_core::{Error, Result, is_bucket_name};
 use http::StatusCode;
 
+use super::errors::failed;
+use super::metadata;
 use super::multipart::children;
-use super::tree::{STAGING, failed};
-use super::{Directory, metadata};
+use super::tree::{STAGING, Tree};
 use crate::xml::Writer;
 use crate::{Request, Response};
 
-impl Directory {
+impl Tree {
     pub(super) fn list_buckets(&self, request: &Request) -> Result<Response> {
-        let wanted = |name: &str| {
-            name.starts_with(request.param("prefix").unwrap_or("")) && self.tree.bucket(name).is_ok()
-        };
-        let mut buckets: Vec<_> = children(self.tree.path("")).filter(|(name, _)| wanted(name)).collect();
+        let wanted =
+            |name: &str| name.starts_with(request.param("prefix").unwrap_or("")) && self.bucket(name).is_ok();
+        let mut buckets: Vec<_> = children(self.path("")).filter(|(name, _)| wanted(name)).collect();
         buckets.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         Ok(Response::xml(Writer::document("ListAllMyBucketsResult", |xml| {
             xml.group("Owner", |xml| _ = xml.text("ID", "awning").text("DisplayName", "awning"));
@@ -36,7 +36,7 @@ impl Directory {
         if !is_bucket_name(name) {
             return Err(Error::new(400, "InvalidBucketName", "The specified bucket is not valid."));
         }
-        match fs::create_dir(self.tree.path(name)) {
+        match fs::create_dir(self.path(name)) {
             Ok(()) => Ok(Response::empty(StatusCode::OK).with(http::header::LOCATION, format!("/{name}"))),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 Err(Error::new(409, "BucketAlreadyOwnedByYou", "The bucket exists already.")
@@ -46,8 +46,9 @@ impl Directory {
         }
     }
 
+    /// The caller holds the lock on commits.
     pub(super) fn delete_bucket(&self, name: &str) -> Result<Response> {
-        let (_turn, path) = (self.commit.lock(), self.tree.path(name));
+        let path = self.path(name);
         if !holds_only_bare_folders(&path, STAGING) {
             return Err(Error::new(409, "BucketNotEmpty", "The bucket you tried to delete is not empty.")
                 .with("BucketName", name));

@@ -9,7 +9,9 @@ use awning_core::{Error, MAX_KEY, Op, Result, encode_path};
 use percent_encoding::percent_decode_str;
 use rustix::fs::{Dir, FileType};
 
-use super::tree::{STAGING, Stamp, failed, is_absent};
+use super::errors::failed;
+use super::stamp::Stamp;
+use super::tree::{STAGING, is_absent};
 use super::{Directory, metadata};
 use crate::xml::Writer;
 use crate::{Request, Response};
@@ -18,9 +20,6 @@ use crate::{Request, Response};
 const LARGE_FOLDER: usize = 4096;
 /// A folder that changed more recently could change again within the same tick of the file clock.
 const SETTLED: Duration = Duration::from_millis(100);
-
-/// A folder's names, and its state when they were read.
-pub(super) type Sorted = (Stamp, Arc<Vec<String>>);
 
 struct Walk<'a> {
     directory: &'a Directory,

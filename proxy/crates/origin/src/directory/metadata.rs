@@ -11,7 +11,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 use rustix::io::Errno;
 
-use super::tree::{Stamp, failed};
+use super::errors::failed;
+use super::stamp::Stamp;
 
 const ATTRIBUTE: &str = "user.awning";
 const FORMAT: &str = "awning-metadata 1 ";

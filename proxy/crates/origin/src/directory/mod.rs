@@ -1,10 +1,12 @@
 //! A directory as the origin. Its subfolders are buckets, and their files are objects.
 
 mod buckets;
+mod errors;
 mod list;
 mod metadata;
 mod multipart;
 mod read;
+mod stamp;
 mod tree;
 mod write;
 
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use awning_core::{Error, Op, Result};
 use parking_lot::Mutex;
 
+use self::stamp::Sorted;
 use self::tree::Tree;
 use crate::xml::Writer;
 use crate::{OpenError, Request, Response};
@@ -22,7 +25,7 @@ pub(crate) struct Directory {
     tree: Tree,
     /// Held while a write checks its conditions and changes names, so that both are one step.
     commit: Mutex<()>,
-    large_folder: Mutex<Option<list::Sorted>>,
+    large_folder: Mutex<Option<Sorted>>,
 }
 
 impl Directory {
@@ -38,9 +41,9 @@ impl Directory {
             return Err(Error::new(404, "NoSuchVersion", "A directory origin keeps no versions."));
         }
         match request.op {
-            Op::GetObject | Op::HeadObject => match self.read_without_waiting(&request) {
+            Op::GetObject | Op::HeadObject => match self.tree.read_without_waiting(&request) {
                 Some(response) => Ok(response),
-                None => self.blocking(move |this| this.read(&request)).await,
+                None => self.blocking(move |this| this.tree.read(&request)).await,
             },
             Op::PutObject | Op::UploadPart => Box::pin(self.upload(request)).await,
             _ => self.blocking(move |this| this.answer(&request)).await,
@@ -49,13 +52,16 @@ impl Directory {
 
     fn answer(&self, request: &Request) -> Result<Response> {
         match request.op {
-            Op::ListBuckets => return self.list_buckets(request),
-            Op::CreateBucket => return self.create_bucket(&request.bucket),
+            Op::ListBuckets => return self.tree.list_buckets(request),
+            Op::CreateBucket => return self.tree.create_bucket(&request.bucket),
             _ => self.tree.bucket(&request.bucket)?,
         };
         match request.op {
             Op::HeadBucket => Ok(Response::empty(http::StatusCode::OK)),
-            Op::DeleteBucket => self.delete_bucket(&request.bucket),
+            Op::DeleteBucket => {
+                let _turn = self.commit.lock();
+                self.tree.delete_bucket(&request.bucket)
+            }
             Op::GetBucketLocation => Ok(Response::xml(Writer::document("LocationConstraint", |_| {}))),
             Op::GetBucketVersioning => Ok(Response::xml(Writer::document("VersioningConfiguration", |_| {}))),
             Op::GetObjectTagging => {

@@ -11,7 +11,9 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
-use super::tree::{STAGING, Stamp, check_key, failed};
+use super::errors::failed;
+use super::stamp::Stamp;
+use super::tree::{STAGING, check_key};
 use super::write::{append, copied, document};
 use super::{Directory, metadata};
 use crate::xml::{self, Writer};

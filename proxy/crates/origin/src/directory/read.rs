@@ -15,20 +15,21 @@ use http::{HeaderValue, StatusCode};
 use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::{ReadWriteFlags, preadv2};
 
-use super::tree::{Stamp, check_key, failed};
-use super::{Directory, metadata};
+use super::errors::failed;
+use super::metadata;
+use super::stamp::Stamp;
+use super::tree::{Tree, check_key};
 use crate::{Request, Response};
 
 const PIECE: u64 = 128 << 10;
 
-impl Directory {
+impl Tree {
     /// Answers on the calling thread if the kernel has the name and the bytes in memory. For a small
     /// file that costs a third of a trip to the blocking pool.
     pub(super) fn read_without_waiting(&self, request: &Request) -> Option<Response> {
         let Request { bucket, key, .. } = request;
         check_key(key).ok().filter(|()| is_bucket_name(bucket))?;
-        let file =
-            self.tree.open_at(&format!("{bucket}/{key}"), OFlags::empty(), ResolveFlags::CACHED).ok()?;
+        let file = self.open_at(&format!("{bucket}/{key}"), OFlags::empty(), ResolveFlags::CACHED).ok()?;
         let stamp = Stamp::of(&file.metadata().ok().filter(std::fs::Metadata::is_file)?);
         let (response, range) = respond(request, &file, &stamp).ok()?;
         let mut bytes = vec![0; Some(range.end - range.start).filter(|&length| length <= PIECE)? as usize];
@@ -39,7 +40,7 @@ impl Directory {
     }
 
     pub(super) fn read(&self, request: &Request) -> Result<Response> {
-        let (file, stamp) = self.tree.object(&request.bucket, &request.key)?;
+        let (file, stamp) = self.object(&request.bucket, &request.key)?;
         let (response, range) = respond(request, &file, &stamp)?;
         if range.end - range.start <= PIECE {
             return Ok(Response::new(response.status, response.headers, read_piece(&file, &stamp, range)?));

@@ -1,43 +1,21 @@
 //! Maps names to files. The kernel resolves every path beneath the root, so no key or symlink leaves it.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use awning_core::{Error, Result, is_bucket_name, key_hash};
+use awning_core::{Error, Result, is_bucket_name};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
+use super::errors::{cannot_hold, failed};
 use super::metadata;
+use super::stamp::Stamp;
 use crate::OpenError;
 
 /// Each bucket's folder for uploads in progress. It is there, and not in the root, because a bucket may
 /// be a mount of its own, and a rename cannot cross one.
 pub(super) const STAGING: &str = ".awning";
-
-pub(super) fn failed(error: impl Into<io::Error>) -> Error {
-    let error: io::Error = error.into();
-    match error.kind() {
-        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-            Error::denied(format!("The origin's directory says: {error}"))
-        }
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            Error::new(507, "InsufficientStorage", error.to_string())
-        }
-        ErrorKind::NotADirectory
-        | ErrorKind::IsADirectory
-        | ErrorKind::DirectoryNotEmpty
-        | ErrorKind::CrossesDevices => {
-            cannot_hold("a file and a folder would share a name, or a link leads out of the origin")
-        }
-        _ => Error::internal(format!("The origin's directory says: {error}")),
-    }
-}
-
-fn cannot_hold(why: &str) -> Error {
-    Error::new(400, "InvalidArgument", format!("A directory origin cannot hold this key: {why}."))
-}
 
 /// A key may end in one slash, which names a folder marker.
 pub(super) fn check_key(key: &str) -> Result<()> {
@@ -49,41 +27,6 @@ pub(super) fn check_key(key: &str) -> Result<()> {
         return Err(cannot_hold("uploads in progress are kept under .awning/"));
     }
     Ok(())
-}
-
-/// What tells one state of a file from another.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub(super) inode: u64,
-    pub(super) size: u64,
-    /// Nanoseconds since 1970.
-    pub(super) written: i128,
-    pub(super) changed: i128,
-}
-
-impl Stamp {
-    pub(super) fn of(file: &std::fs::Metadata) -> Self {
-        let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
-        let (written, changed) =
-            (nanos(file.mtime(), file.mtime_nsec()), nanos(file.ctime(), file.ctime_nsec()));
-        let size = if file.is_dir() { 0 } else { file.len() };
-        Self { inode: file.ino(), size, written, changed }
-    }
-
-    pub(super) fn of_file(file: &File) -> Result<Self> {
-        file.metadata().map(|metadata| Self::of(&metadata)).map_err(failed)
-    }
-
-    /// Not shaped like an MD5, which clients would check the bytes against.
-    pub(super) fn etag(&self) -> String {
-        let fields = [self.inode.into(), self.size.into(), self.written, self.changed].map(i128::to_le_bytes);
-        format!("\"f-{:016x}\"", key_hash(fields.as_flattened()))
-    }
-
-    /// Seconds since 1970, within the years that an HTTP date can name.
-    pub(super) fn modified(&self) -> u64 {
-        (self.written / 1_000_000_000).clamp(0, 253_402_300_799) as u64
-    }
 }
 
 pub(super) struct Tree {

@@ -17,8 +17,10 @@ use rustix::io::Errno;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 
+use super::errors::failed;
 use super::read::check_unchanged;
-use super::tree::{STAGING, Stamp, check_key, failed};
+use super::stamp::Stamp;
+use super::tree::{STAGING, check_key};
 use super::{Directory, metadata};
 use crate::xml::{Delete, Writer};
 use crate::{Payload, Request, Response, copy_source};
@@ -108,9 +110,7 @@ impl Directory {
             Err(error) if error.code() == "NoSuchKey" && if_match.is_none() => return Ok(()),
             found => found?.1.etag(),
         };
-        match (Conditions { if_match, if_none_match, ..Conditions::default() })
-            .evaluate(etag.as_bytes(), None)?
-        {
+        match Conditions::from_headers(&request.headers).evaluate(etag.as_bytes(), None)? {
             Verdict::NotModified => Err(Error::precondition("If-None-Match")),
             _ => Ok(()),
         }
@@ -136,14 +136,8 @@ impl Directory {
             return Err(Error::new(404, "NoSuchVersion", "A directory origin keeps no versions."));
         }
         let (file, stamp) = self.tree.object(source.bucket(), source.key())?;
-        let header = |name: &str| request.headers.get(format!("x-amz-copy-source-if-{name}"));
-        let conditions = Conditions {
-            if_match: header("match"),
-            if_none_match: header("none-match"),
-            if_modified_since: header("modified-since"),
-            if_unmodified_since: header("unmodified-since"),
-            if_range: None,
-        };
+        let conditions =
+            Conditions::from_values(|name| request.headers.get(format!("x-amz-copy-source-{name}")));
         match conditions.evaluate(stamp.etag().as_bytes(), Some(stamp.modified()))? {
             Verdict::NotModified => Err(Error::precondition("x-amz-copy-source-If-None-Match")),
             _ => Ok((file, stamp)),

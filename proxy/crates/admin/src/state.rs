@@ -1,0 +1,19 @@
+//! What every route is given.
+
+use std::sync::Arc;
+
+use awning_node::Node;
+use axum::extract::State;
+
+use crate::Metrics;
+
+pub struct Admin {
+    pub node: Arc<Node>,
+    pub metrics: Metrics,
+    pub token: Option<String>,
+    /// Whether a port without a token is open to all, and not only to programs on this machine.
+    pub allow_anonymous: bool,
+    pub max_module: u64,
+}
+
+pub(crate) type Shared = State<Arc<Admin>>;

@@ -1,0 +1,192 @@
+//! `/batch`: many samples in one reply, in order. A window of reads runs ahead of the one being sent.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use awning_core::{ErrorKind, ObjectName, Result, spawn};
+use awning_reader::{Delivery, Location, Read};
+use awning_tiers::{Body, Source};
+use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+use crate::feed::{Begun, Feeder};
+use crate::frames::{Frames, Stop};
+use crate::items::Items;
+use crate::{Peers, remote};
+
+/// The window holds about this many bytes, judging by the items so far, and at most this many items.
+const WINDOW_BYTES: u64 = 8 << 20;
+const WINDOW_ITEMS: u64 = 256;
+
+/// Hears of each item that is read: its bucket, key, source and length.
+pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
+
+enum Item {
+    Here(Begun),
+    Elsewhere(BoxFuture<'static, Result<Delivery>>),
+}
+
+impl Item {
+    async fn finish(self) -> Result<Delivery> {
+        match self {
+            Self::Elsewhere(delivery) => delivery.await,
+            Self::Here(Begun { read, is_first }) => {
+                let delivery = read.finish().await?;
+                Ok(Delivery { source: Begun::source(is_first, delivery.source), ..delivery })
+            }
+        }
+    }
+}
+
+pub(crate) struct Batch {
+    feeder: Arc<Feeder>,
+    peers: Option<Arc<dyn Peers>>,
+    items: Items,
+    log: Option<ItemLog>,
+    item_size: u64,
+    frames: Frames,
+    /// The reads, by source, that the job has not been told of yet.
+    reads: [u64; 5],
+}
+
+impl Batch {
+    /// Its task ends when the body is dropped.
+    pub(crate) fn start(
+        feeder: Arc<Feeder>,
+        peers: Option<Arc<dyn Peers>>,
+        items: Items,
+        log: Option<ItemLog>,
+    ) -> Body {
+        let item_size = items.job().map_or(WINDOW_BYTES / 64, |job| job.sample_cost.load(Relaxed));
+        let (frames, body) = Frames::new();
+        let mut batch = Self { feeder, peers, items, log, item_size, frames, reads: [0; 5] };
+        spawn(async move {
+            let sent = batch.send_all().await;
+            // Before the reply ends, so that a client that asks for the job's counts next finds these.
+            batch.tell_job();
+            if sent.is_ok() {
+                let _ = batch.frames.flush().await;
+            }
+        });
+        body
+    }
+
+    async fn send_all(&mut self) -> Result<(), Stop> {
+        let count = self.items.len();
+        let mut window = VecDeque::new();
+        for position in 0..count {
+            let width = (WINDOW_BYTES / self.item_size.max(1)).clamp(2, WINDOW_ITEMS) as usize;
+            let begun = position + window.len();
+            if window.len() <= width / 2 && begun < count {
+                self.begin(begun..count.min(position + width), &mut window);
+            }
+            let label = match &self.items {
+                Items::Samples { ids, by_key: false, .. } => ids[position],
+                _ => position as u32,
+            };
+            match window.pop_front() {
+                Some(Item::Here(Begun { read: Read::Hit(chunk), is_first })) => {
+                    self.note(position, Begun::source(is_first, Source::Hit), chunk.remaining() as u64);
+                    if self.frames.add_whole(label, chunk) {
+                        self.frames.flush().await?;
+                    }
+                }
+                Some(item) => Box::pin(self.send_when_ready(position, label, item)).await?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&self, positions: Range<usize>, window: &mut VecDeque<Item>) {
+        let feeder = &self.feeder;
+        let mut name = ObjectName::new(self.items.bucket(), "");
+        window.reserve(positions.len());
+        match &self.items {
+            Items::Keys { keys, .. } => {
+                let mut reads = feeder.reader.reads(None);
+                for key in &keys[positions] {
+                    name.set_key(["", key]);
+                    let read = reads.now(Location::Object(&name), || feeder.note_read(name.hash()));
+                    window.push_back(Item::Here(Begun { read, is_first: false }));
+                }
+            }
+            Items::Samples { job, ids, .. } => {
+                feeder.note_reading(job);
+                let schedule = job.schedule();
+                let mut reads = feeder.reads(job);
+                for &id in &ids[positions] {
+                    let asked = self
+                        .peers
+                        .as_ref()
+                        .and_then(|peers| Some((peers, remote::ask(&**peers, job, id, 0)?)));
+                    window.push_back(match asked {
+                        Some((peers, answer)) => Item::Elsewhere(
+                            remote::finish(feeder.clone(), peers.clone(), job.clone(), id, answer).boxed(),
+                        ),
+                        None => Item::Here(feeder.begin(&mut reads, job, schedule.as_deref(), id, &mut name)),
+                    });
+                }
+                // These go to the origin before any prefetch.
+                drop(reads);
+                feeder.prefetch(job, schedule.as_deref());
+            }
+        }
+    }
+
+    async fn send_when_ready(&mut self, position: usize, label: u32, item: Item) -> Result<(), Stop> {
+        let mut finish = std::pin::pin!(item.finish());
+        let delivery = match finish.as_mut().now_or_never() {
+            Some(delivery) => delivery,
+            None => {
+                self.frames.flush_if_worthwhile().await?;
+                let began = Instant::now();
+                let delivery = finish.await;
+                if let Some(job) =
+                    self.items.job().filter(|_| !delivery.as_ref().is_ok_and(|it| it.source.is_cached()))
+                {
+                    job.tally.add_wait(began.elapsed());
+                }
+                delivery
+            }
+        };
+        let error = match (delivery, &self.items) {
+            (Ok(Delivery { source, length, body }), _) => {
+                self.note(position, source, length);
+                return self.frames.send(label, 200, length, body).await;
+            }
+            (Err(error), Items::Samples { job, ids, .. })
+                if let Some(shards) = job.dataset.shards()
+                    && matches!(error.kind(), ErrorKind::Changed | ErrorKind::OutOfRange) =>
+            {
+                shards.changed(ids[position])
+            }
+            (Err(error), _) => error,
+        };
+        let text = Bytes::from(error.to_string());
+        self.frames
+            .send(label, error.status().as_u16(), text.len() as u64, Body::Ready(Some(text.into())))
+            .await
+    }
+
+    #[inline]
+    fn note(&mut self, position: usize, source: Source, length: u64) {
+        self.feeder.tiers.counts().add(source, length);
+        self.reads[source as usize] += 1;
+        if let Some(log) = &self.log {
+            log(self.items.bucket(), &self.items.key(position), source, length);
+        }
+        self.item_size = (self.item_size * 7 + length.min(WINDOW_BYTES)) / 8;
+    }
+
+    fn tell_job(&self) {
+        let Some(job) = self.items.job() else { return };
+        for (source, count) in Source::ALL.into_iter().zip(self.reads).filter(|&(_, count)| count > 0) {
+            job.tally.add_reads(source, count);
+        }
+    }
+}

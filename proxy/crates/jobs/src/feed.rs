@@ -1,0 +1,173 @@
+//! Begins the reads of a job's samples, counts them against its plan, and prefetches what comes next.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use awning_core::ObjectName;
+use awning_core::policy::SampleId;
+use awning_reader::{Location, Read, Reader, Reads};
+use awning_sampling::{GroupSchedule, Schedule};
+use awning_tiers::{Source, Tiers};
+
+use crate::JobTable;
+use crate::dataset::{Samples, Shards};
+use crate::job::Job;
+
+/// The most draws that a job is fetched ahead, sample by sample. Large samples get fewer.
+const WINDOW: u64 = 2048;
+
+/// A read that has been begun.
+pub(crate) struct Begun {
+    pub(crate) read: Read,
+    /// Whether it is a sample's first since its group came from the origin. If so it is no hit, even though
+    /// the group is cached by now.
+    pub(crate) is_first: bool,
+}
+
+impl Begun {
+    pub(crate) fn source(is_first: bool, found_in: Source) -> Source {
+        if is_first && found_in == Source::Hit { Source::Prefetched } else { found_in }
+    }
+}
+
+pub(crate) struct Feeder {
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) reader: Arc<Reader>,
+    pub(crate) tiers: Arc<Tiers>,
+}
+
+impl Feeder {
+    pub(crate) fn note_reading(&self, job: &Job) {
+        job.tally.note_reading(self.table.clock.now());
+        if job.tally.wake() {
+            self.tiers.record_all_hints();
+        }
+    }
+
+    pub(crate) fn reads(&self, job: &Job) -> Reads<'_> {
+        self.reader.reads(Some(job.tally.account.clone()))
+    }
+
+    /// `name` is scratch space in the job's bucket.
+    #[inline]
+    pub(crate) fn begin(
+        &self,
+        reads: &mut Reads<'_>,
+        job: &Job,
+        schedule: Option<&Schedule>,
+        id: SampleId,
+        name: &mut ObjectName,
+    ) -> Begun {
+        let (location, is_first) = self.locate(job, schedule, id, name);
+        Begun { read: reads.now(location, || self.spend(job, schedule, id)), is_first }
+    }
+
+    /// Where to read a sample from just now, and whether that will be its first read since its group came.
+    #[inline]
+    pub(crate) fn locate<'a>(
+        &self,
+        job: &Job,
+        schedule: Option<&Schedule>,
+        id: SampleId,
+        name: &'a mut ObjectName,
+    ) -> (Location<'a>, bool) {
+        let shards = match &job.dataset.samples {
+            Samples::Shards(shards) => shards,
+            Samples::Objects(keys) => {
+                name.set_key(keys.parts(id));
+                return (Location::Object(name), false);
+            }
+        };
+        let group = shards.groups.of(id);
+        let Some(visits) =
+            schedule.and_then(|it| visiting(it, shards, id)).filter(|_| !shards.is_sparse(group))
+        else {
+            return (self.alone(shards, id), false);
+        };
+        let (span, wanted) = (shards.group(group), shards.range(id));
+        let samples = shards.groups.samples(group).len() as u32;
+        let is_first = visits.take_unread(group, samples, || self.reader.tier_of(&span, &wanted).is_some());
+        (Location::Within { span, wanted, with_rest: true }, is_first)
+    }
+
+    /// For a sample whose group is not planned: its own entry, unless only its group is cached.
+    fn alone(&self, shards: &Shards, id: SampleId) -> Location<'static> {
+        let (own, group) = (shards.sample(id), shards.group(shards.groups.of(id)));
+        let wanted = own.range.clone();
+        let is_own = match self.reader.tier_of(&own, &wanted) {
+            Some(Source::Hit) => true,
+            _ if shards.is_decoded() => false,
+            Some(_) => self.reader.tier_of(&group, &wanted) != Some(Source::Hit),
+            None => self.reader.tier_of(&group, &wanted).is_none(),
+        };
+        Location::Within { span: if is_own { own } else { group }, wanted, with_rest: false }
+    }
+
+    #[inline]
+    pub(crate) fn spend(&self, job: &Job, schedule: Option<&Schedule>, id: SampleId) {
+        let Some(schedule) = schedule else { return };
+        if schedule.samples.as_ref().is_some_and(|samples| samples.consume(id)) {
+            self.tiers.record_hint(job.dataset.index().hash(id));
+        } else if let Some((visits, shards)) = schedule.groups.as_ref().zip(job.dataset.shards()) {
+            let group = shards.groups.of(id);
+            if visits.consume(group) {
+                self.tiers.record_hint(shards.index.hash(group));
+            }
+        }
+    }
+
+    pub(crate) fn prefetch(&self, job: &Job, schedule: Option<&Schedule>) {
+        let room = self.reader.prefetch_room();
+        let Some(schedule) = schedule.filter(|_| room > 0) else { return };
+        let window = WINDOW.min(room / job.sample_cost.load(Relaxed)).max(1);
+        let mut samples = schedule.samples.as_ref().map(|it| it.take_due(window as u32)).unwrap_or_default();
+        let groups = schedule.groups.as_ref().map(|it| it.take_due(room + room / 2)).unwrap_or_default();
+        if job.reads_directly.load(Relaxed) {
+            samples.retain(|&id| !self.tiers.is_on_disk(job.dataset.index().hash(id)));
+        }
+        if samples.is_empty() && groups.is_empty() {
+            return;
+        }
+        let mut reads = self.reads(job);
+        let mut name = ObjectName::new(&job.dataset.bucket, "");
+        for id in samples {
+            reads.ahead(self.locate(job, None, id, &mut name).0);
+        }
+        let Some(shards) = job.dataset.shards() else { return };
+        for group in groups.into_iter().filter(|&group| shards.is_decoded() || !shards.is_sparse(group)) {
+            let span = shards.group(group);
+            reads.ahead(Location::Within { wanted: span.range.clone(), span, with_rest: true });
+        }
+    }
+
+    /// A plain GET names no job, so it counts for the one that was about to read that object.
+    #[inline]
+    pub(crate) fn note_read(&self, hash: u64) {
+        let jobs = self.table.all();
+        let planned = jobs.iter().filter_map(|job| {
+            let id = job.dataset.made_index()?.find(hash)?;
+            let wait = job.with_schedule(|schedule| {
+                let (_, due) = schedule.samples.as_ref().filter(|_| !schedule.is_finished())?.uses(id)?;
+                Some(due.saturating_sub(schedule.now()))
+            })?;
+            Some((wait, job, id))
+        });
+        // A read far from the plan's order is another reader's, and prefetching for it would be waste.
+        if let Some((_, job, id)) =
+            planned.min_by_key(|&(wait, ..)| wait).filter(|&(wait, ..)| wait <= 32 * WINDOW)
+        {
+            self.note_reading(job);
+            job.with_schedule(|schedule| {
+                self.spend(job, Some(schedule), id);
+                self.prefetch(job, Some(schedule));
+                Some(())
+            });
+        }
+    }
+}
+
+/// The schedule of groups, if a read of the sample now would be one of its group's planned uses.
+fn visiting<'a>(schedule: &'a Schedule, shards: &Shards, id: SampleId) -> Option<&'a GroupSchedule> {
+    let is_listed = schedule.samples.as_ref().is_some_and(|samples| samples.uses(id).is_some());
+    schedule.groups.as_ref().filter(|visits| !is_listed && visits.uses(shards.groups.of(id)).is_some())
+}

@@ -1,0 +1,91 @@
+//! What the cache holds of a job's samples, and where each one's home is: in any tier, on any node.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use awning_cache::Resident;
+use awning_core::policy::SampleId;
+use awning_core::{Result, blocking};
+use awning_tiers::Tiers;
+
+use crate::job::Job;
+use crate::{Holdings, Homes, Peers, Place};
+
+/// With fewer cached samples than this, the dataset's own estimate of their size is the better one.
+const ENOUGH_SIZES: usize = 100;
+const DISK_PAGE: u64 = 4096;
+
+pub(crate) async fn everywhere(job: &Arc<Job>, tiers: &Tiers, peers: Option<&dyn Peers>) -> Result<Holdings> {
+    let of_peers = async {
+        match peers {
+            Some(peers) => peers.holdings(&job.name).await,
+            None => Vec::new(),
+        }
+    };
+    let (own, others) = tokio::join!(here(job.clone(), tiers), of_peers);
+    let mut all = own?;
+    for other in others {
+        all.resident
+            .extend(other.resident.into_iter().filter(|&id| (id as usize) < job.dataset.scored_len()));
+        all.groups.extend(other.groups.into_iter().filter(|&group| group < job.facts.shape.groups));
+        all.room += other.room;
+        all.memory += other.memory;
+    }
+    Ok(all)
+}
+
+pub(crate) async fn here(job: Arc<Job>, tiers: &Tiers) -> Result<Holdings> {
+    let residents = tiers.residents().await?;
+    let (memory, disk) = (tiers.memory_capacity(), tiers.disk_capacity());
+    blocking(move || {
+        let mut resident = Vec::new();
+        if let Some(cost) = add_samples(&job, &residents.memory, &mut resident) {
+            job.sample_cost.store(cost, Relaxed);
+        }
+        let cost = job.sample_cost.load(Relaxed);
+        let cost_on_disk =
+            add_samples(&job, &residents.disk, &mut resident).unwrap_or(cost.next_multiple_of(DISK_PAGE));
+        let room = (memory / cost).max(disk / cost_on_disk);
+        let group = |entry: &Resident| job.dataset.shards()?.index.find(entry.sample);
+        Ok(Holdings { resident, room, groups: residents.memory.iter().filter_map(group).collect(), memory })
+    })
+    .await
+}
+
+/// Adds the samples that have entries of their own. Gives their mean cost, if enough are cached to tell.
+fn add_samples(job: &Job, entries: &[Resident], resident: &mut Vec<SampleId>) -> Option<u64> {
+    let index = job.dataset.made_index()?;
+    let mut seen = vec![false; job.dataset.scored_len()];
+    let mut count = 0;
+    let mut bytes = 0;
+    for entry in entries {
+        let Some(id) = index.find(entry.sample) else { continue };
+        bytes += u64::from(entry.size);
+        if !std::mem::replace(&mut seen[id as usize], true) {
+            resident.push(id);
+            count += 1;
+        }
+    }
+    (count >= ENOUGH_SIZES.min(job.dataset.len())).then(|| bytes.div_ceil(count as u64))
+}
+
+/// `None` if the ranks have only one home between them.
+pub(crate) fn homes(places: &[Place], tiers: &Arc<Tiers>, peers: Option<&dyn Peers>) -> Option<Homes> {
+    let homes = match peers.and_then(|peers| peers.homes(places)) {
+        Some(homes) => homes,
+        None if tiers.partitions().len() == 1 => return None,
+        None => {
+            let tiers = tiers.clone();
+            Homes { of_ranks: local_nodes(places), of_sample: Box::new(move |_, hash| tiers.node_of(hash)) }
+        }
+    };
+    (homes.of_ranks.iter().flatten().collect::<HashSet<_>>().len() > 1).then_some(homes)
+}
+
+/// The node of each rank that is on this machine. Ranks that all share one machine are taken to be on
+/// this one, since a container has a host name of its own.
+fn local_nodes(places: &[Place]) -> Vec<Option<u32>> {
+    let here = places.iter().any(|place| place.machine != places[0].machine).then(awning_numa::host_name);
+    places.iter().map(|place| place.node.filter(|_| here.is_none() || place.machine == here)).collect()
+}

@@ -1,0 +1,198 @@
+//! A named job: its definition, its samples, and what it publishes for readers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use awning_core::Time;
+use awning_core::policy::{Given, Hint, JobShape, Policy};
+use awning_sampling::{Deal, Facts, Schedule};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::dataset::Dataset;
+use crate::saved::Saved;
+use crate::tally::Tally;
+
+pub(crate) fn log_name(job: &str) -> String {
+    format!("job-{:032x}", twox_hash::XxHash3_128::oneshot(job.as_bytes()))
+}
+
+pub(crate) fn is_log_name(name: &str) -> bool {
+    name.strip_prefix("job-").is_some_and(|hash| hash.len() == 32 && u128::from_str_radix(hash, 16).is_ok())
+}
+
+/// The right to change one job and to use its log. It goes by the log's name, so it also covers a job that
+/// takes another's place. It is taken before any other lock.
+pub(crate) struct Ownership {
+    pub(crate) _guard: OwnedMutexGuard<()>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Sampling {
+    Follow,
+    Uniform,
+    Pinned(Arc<dyn Policy>),
+}
+
+impl Sampling {
+    /// With three plans, and a sampler if it has one.
+    pub(crate) fn memory_per_sample(&self) -> u64 {
+        if matches!(self, Self::Uniform) { 36 } else { 96 }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Identity {
+    /// A hash of the request's fields that matter.
+    pub(crate) definition: u128,
+    pub(crate) run: serde_json::Value,
+}
+
+/// What a job is, apart from its samples and what it has learned.
+pub(crate) struct Definition {
+    pub(crate) name: String,
+    pub(crate) owner: String,
+    pub(crate) identity: Identity,
+    pub(crate) epochs: Option<u32>,
+    pub(crate) seed: u64,
+    pub(crate) sampling: Sampling,
+}
+
+/// The plan that trainers asked for last. It is stored, so its fields' order is a format.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Followed {
+    pub(crate) epoch: u32,
+    pub(crate) start: u32,
+    pub(crate) world: u32,
+}
+
+impl Followed {
+    pub(crate) fn deal(self) -> Deal {
+        Deal { start: self.start, world: self.world }
+    }
+}
+
+/// What a job's log holds beside its facts.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub(crate) params: Given,
+    pub(crate) followed: Option<Followed>,
+}
+
+pub(crate) struct Job {
+    pub(crate) name: String,
+    pub(crate) log: String,
+    pub(crate) owner: String,
+    pub(crate) identity: Identity,
+    pub(crate) sampling: Sampling,
+    pub(crate) dataset: Arc<Dataset>,
+    pub(crate) facts: Facts,
+    pub(crate) tally: Tally,
+    pub(crate) saved: Mutex<Saved>,
+    /// What one sample costs the cache.
+    pub(crate) sample_cost: AtomicU64,
+    /// Whether it has used `/locate`, and so needs nothing fetched from disk.
+    pub(crate) reads_directly: AtomicBool,
+    settings: ArcSwap<Settings>,
+    schedule: ArcSwapOption<Schedule>,
+}
+
+impl Job {
+    /// Blocks, for a large job.
+    pub(crate) fn new(definition: Definition, dataset: Arc<Dataset>, params: Given, now: Time) -> Self {
+        let Definition { name, owner, identity, epochs, seed, sampling } = definition;
+        let groups = dataset.groups();
+        let shape = JobShape {
+            samples: dataset.len() as u32,
+            groups: groups.len() as u32,
+            is_scored: dataset.is_scored,
+            epochs,
+            seed,
+        };
+        let tally = Tally::default();
+        tally.touch(now);
+        Self {
+            log: log_name(&name),
+            name,
+            owner,
+            identity,
+            sampling,
+            facts: Facts::new(shape, groups),
+            tally,
+            saved: Mutex::default(),
+            sample_cost: dataset.sample_cost.into(),
+            reads_directly: false.into(),
+            settings: ArcSwap::from_pointee(Settings { params, followed: None }),
+            schedule: ArcSwapOption::empty(),
+            dataset,
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
+    }
+
+    pub(crate) fn followed(&self) -> Option<Followed> {
+        self.settings.load().followed
+    }
+
+    pub(crate) fn schedule(&self) -> Option<Arc<Schedule>> {
+        self.schedule.load_full()
+    }
+
+    /// For a brief look, which writes to nothing that threads share.
+    #[inline]
+    pub(crate) fn with_schedule<T>(&self, look: impl FnOnce(&Schedule) -> Option<T>) -> Option<T> {
+        self.schedule.load().as_deref().and_then(look)
+    }
+
+    pub(crate) fn publish_settings(&self, _: &Ownership, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+    }
+
+    pub(crate) fn publish_schedule(&self, _: &Ownership, schedule: Option<Arc<Schedule>>) {
+        self.schedule.store(schedule);
+    }
+
+    /// A request for the whole of the plan counts as a look at it.
+    pub(crate) fn follows(&self, epoch: u32, deal: Deal) -> bool {
+        self.followed().is_some_and(|it| it.epoch == epoch && [it.deal(), Deal::WHOLE].contains(&deal))
+    }
+
+    /// For the hash of a sample's own entry, or of a group. A sample that is a whole group has both.
+    pub(crate) fn hint(&self, hash: u64) -> Hint {
+        let planned = |uses: &dyn Fn(&Schedule) -> Option<(u32, u64)>| {
+            let (uses, next_use) = self.with_schedule(uses).filter(|_| !self.tally.is_asleep())?;
+            Some(Hint { uses, next_use, ..Hint::NONE })
+        };
+        let mut hint = Hint::NONE;
+        if let Some(id) = self.dataset.made_index().and_then(|index| index.find(hash)) {
+            hint = planned(&|schedule| schedule.samples.as_ref()?.uses(id)).unwrap_or(hint);
+            hint.score = self.facts.scores.get(id);
+        }
+        let group = self.dataset.shards().and_then(|shards| shards.index.find(hash));
+        group
+            .and_then(|group| planned(&|schedule| schedule.groups.as_ref()?.uses(group)))
+            .map_or(hint, |it| it.merge(hint))
+    }
+
+    pub(crate) fn has_unsaved(&self) -> bool {
+        let saved = self.saved.lock();
+        !saved.is_sound || !saved.touched.is_empty() || saved.plans != self.facts.plans().0
+    }
+
+    pub(crate) fn has_stored(&self, epoch: u32) -> bool {
+        let (count, kept) = self.facts.plans();
+        let unsaved = count.saturating_sub(self.saved.lock().plans) as usize;
+        kept.iter().rev().skip(unsaved).any(|plan| plan.epoch == epoch)
+    }
+
+    /// Its share of `--job-memory` beside the dataset.
+    pub(crate) fn memory(&self) -> u64 {
+        let is_uniform = matches!(self.sampling, Sampling::Uniform);
+        let of_sampler = if is_uniform { 0 } else { (384 << 10) + 160 * u64::from(self.facts.shape.groups) };
+        self.dataset.scored_len() as u64 * self.sampling.memory_per_sample() + of_sampler
+    }
+}

@@ -1,0 +1,277 @@
+//! `/plan`: gathers what a sampler must know of the cache and of other jobs, and deals the result.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use awning_core::policy::{Draws, SampleId};
+use awning_core::{Error, Result, blocking};
+use awning_sampling::{Deal, GroupRequest, Places, Plan, PlanError, Runs};
+use awning_tiers::Tiers;
+use serde_json::json;
+
+use crate::api::{PlanReply, PlanRequest};
+use crate::dataset::KeyList;
+use crate::follow::Follower;
+use crate::job::{Job, Sampling};
+use crate::journal::Journal;
+use crate::sampler::Samplers;
+use crate::{Caller, Document, Holdings, JobTable, Peers, holdings};
+
+const MAX_WORLD: u32 = 1 << 20;
+/// The most draws in a piece of a job that is too large to list.
+const MAX_PIECE: u32 = 1 << 24;
+/// A job that has called or read this recently competes for the cache.
+const ACTIVE: Duration = Duration::from_secs(60);
+
+fn refusal(error: PlanError) -> Error {
+    let (status, code) = match error {
+        PlanError::Dropped(_) => (410, "PlanDropped"),
+        PlanError::Conflict(_) => (409, "PlanConflict"),
+        PlanError::Invalid(_) => (400, "InvalidRequest"),
+    };
+    Error::new(status, code, error.to_string())
+}
+
+fn check(request: &PlanRequest, job: &Job, is_binary: bool) -> Result<()> {
+    let world = request.deal().world;
+    let problem = if request.rank >= world || world > MAX_WORLD {
+        format!("world must be from 1 to {MAX_WORLD}, and rank below it")
+    } else if is_binary && request.return_keys {
+        "return_keys needs a JSON reply".to_owned()
+    } else if request.ids.is_none() && request.weights.is_some() {
+        "weights need the ids that they belong to".to_owned()
+    } else if request.ids.is_some() && request.plan.is_some() {
+        "give either ids or a saved plan".to_owned()
+    } else if request.places.as_ref().is_some_and(|places| places.len() != world as usize) {
+        format!("places needs one entry for each of the {world} ranks")
+    } else if request.count == Some(0) {
+        "count must be at least 1".to_owned()
+    } else if !job.dataset.is_scored
+        && !request.save
+        && request.ids.is_none()
+        && request.count.is_none_or(|count| count > MAX_PIECE)
+    {
+        let samples = job.dataset.len();
+        return Err(Error::too_large(format!(
+            "the job has {samples} samples, so ask for its plan in pieces: give a count of at most {MAX_PIECE}"
+        )));
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+/// The deal that a request makes the job follow. Asking for a later piece does not move it.
+pub(crate) fn deal_to_follow(request: &PlanRequest, job: &Job) -> Deal {
+    let asked = request.deal();
+    let followed = job.followed().filter(|it| it.epoch == request.epoch).map(|it| it.deal());
+    match (request.from, followed) {
+        (Some(start), _) => Deal { start, ..asked },
+        (None, Some(followed)) if request.count.is_some() && asked.world == 1 => followed,
+        (None, Some(followed))
+            if request.count.is_some() && asked.world == followed.world && asked.start >= followed.start =>
+        {
+            followed
+        }
+        (None, _) => asked,
+    }
+}
+
+pub(crate) struct Planner {
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) follower: Arc<Follower>,
+    pub(crate) samplers: Arc<Samplers>,
+    pub(crate) tiers: Arc<Tiers>,
+    pub(crate) peers: Option<Arc<dyn Peers>>,
+}
+
+impl Planner {
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        mut request: PlanRequest,
+        is_binary: bool,
+    ) -> Result<Document> {
+        let job = self.table.job(caller, &request.job, request.fingerprint.as_deref())?;
+        check(&request, &job, is_binary)?;
+        let plan = self.freeze(&job, &mut request).await?;
+        let draws = plan.size();
+        if !request.save {
+            let mut deal = deal_to_follow(&request, &job);
+            deal.start = deal.start.min(draws as u32);
+            let ownership = self.table.own(&job.log).await;
+            let (follower, job, plan) = (self.follower.clone(), job.clone(), plan.clone());
+            blocking(move || {
+                follower.follow(&ownership, &job, &plan, deal);
+                Ok(())
+            })
+            .await?;
+        }
+        // A plan that is stored already can be handed out even if its followers cannot be.
+        if let Err(error) = self.journal.save(&job).await
+            && !job.has_stored(request.epoch)
+        {
+            return Err(error);
+        }
+        blocking(move || {
+            let epoch = request.epoch;
+            if request.save {
+                let saved = base64_simd::STANDARD.encode_to_string(plan.save());
+                return Document::json(200, &json!({ "epoch": epoch, "draws": draws, "plan": saved }));
+            }
+            let share = plan.share(
+                request.deal(),
+                request.rank,
+                request.count.map_or(usize::MAX, |count| count as usize),
+            );
+            let reply = PlanReply {
+                epoch,
+                keys: request
+                    .return_keys
+                    .then(|| KeyList { dataset: job.dataset.clone(), ids: Some(share.ids.clone()) }),
+                ids: share.ids,
+                weights: share.weights,
+                padding: share.padding,
+                policy: plan.policy.clone(),
+                distinct: plan.distinct,
+                draws,
+            };
+            if is_binary { Ok(reply.into_binary()) } else { Document::json(200, &reply) }
+        })
+        .await
+    }
+
+    /// The epoch's plan: the one that the request brings, the one that is frozen, or a new one.
+    async fn freeze(self: &Arc<Self>, job: &Arc<Job>, request: &mut PlanRequest) -> Result<Arc<Plan>> {
+        let (epoch, deal, is_piece) = (request.epoch, request.deal(), request.count.is_some());
+        let check_start = move |draws: usize| match deal.start as usize {
+            start if start > draws && !is_piece => {
+                Err(Error::invalid(format!("start is {start}, but the epoch has {draws} draws")))
+            }
+            _ => Ok(()),
+        };
+        let frozen = job.facts.frozen(epoch);
+        if !matches!(frozen, Ok(Some(_))) {
+            self.journal.check()?;
+        }
+        let own = job.clone();
+        if request.installs() {
+            let (ids, weights, saved) = (request.ids.take(), request.weights.take(), request.plan.take());
+            return blocking(move || {
+                let plan = read_plan(epoch, own.dataset.len(), ids, weights, saved)
+                    .map_err(|why| refusal(PlanError::Invalid(why)))?;
+                check_start(plan.size())?;
+                own.facts.install(plan).map_err(refusal)
+            })
+            .await;
+        }
+        if let Some(plan) = frozen.map_err(refusal)? {
+            return check_start(plan.size()).map(|()| plan);
+        }
+        check_start(job.dataset.len())?;
+        let holdings = match job.sampling {
+            Sampling::Uniform => Holdings::default(),
+            _ => holdings::everywhere(job, &self.tiers, self.peers.as_deref()).await?,
+        };
+        let (this, places) = (self.clone(), request.places.take().unwrap_or_default());
+        blocking(move || this.make(&own, epoch, deal, &holdings, &places).map_err(refusal)).await
+    }
+
+    fn make(
+        &self,
+        job: &Job,
+        epoch: u32,
+        deal: Deal,
+        holdings: &Holdings,
+        places: &[crate::Place],
+    ) -> Result<Arc<Plan>, PlanError> {
+        let dataset = &job.dataset;
+        let resident = flags(&holdings.resident, dataset.scored_len());
+        let resident_groups = flags(&holdings.groups, job.facts.shape.groups as usize);
+        let rivals = self.rivals(job);
+        // Jobs on the same objects can share one part of the cache. Each job in shards has its own window.
+        let datasets: HashSet<_> =
+            rivals.iter().map(|it| &it.dataset.fingerprint).chain([&dataset.fingerprint]).collect();
+        let cached = resident.iter().filter(|&&flag| flag == 1).count() as u64;
+        let fit = (holdings.room / datasets.len() as u64).max(cached);
+        let room = holdings.memory / (1 + rivals.len() as u64);
+
+        let mut homes =
+            holdings::homes(places, &self.tiers, self.peers.as_deref()).filter(|_| dataset.is_scored);
+        if let Some(homes) = &mut homes {
+            // Dealing begins at `start`, with rank 0.
+            homes.of_ranks.rotate_right((deal.start % deal.world) as usize);
+        }
+        let home = |id| (homes.as_ref()?.of_sample)(dataset.place(id), dataset.index().hash(id));
+        let places = homes.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &home });
+        let request = awning_sampling::PlanRequest {
+            epoch,
+            world: deal.world,
+            fit: fit.try_into().unwrap_or(u32::MAX),
+            resident: &resident,
+            shared: &shared_uses(job, &rivals),
+            places: places.as_ref(),
+            groups: dataset.shards().map(|_| GroupRequest { room, resident: &resident_groups }),
+        };
+        job.facts.plan(&request, &self.samplers.of_job(job))
+    }
+
+    /// The other jobs that are in mid-epoch with a sampler that counts on the cache.
+    fn rivals(&self, job: &Job) -> Vec<Arc<Job>> {
+        let is_rival = |other: &&Arc<Job>| {
+            other.name != job.name
+                && !matches!(other.sampling, Sampling::Uniform)
+                && !other.tally.is_asleep()
+                && !self.table.clock.has_passed(ACTIVE, other.tally.used_at())
+                && other.schedule().is_some_and(|schedule| !schedule.is_finished())
+        };
+        self.table.all().iter().filter(is_rival).cloned().collect()
+    }
+}
+
+/// The error completes "the plan ...".
+fn read_plan(
+    epoch: u32,
+    samples: usize,
+    ids: Option<Vec<SampleId>>,
+    weights: Option<Vec<f32>>,
+    saved: Option<String>,
+) -> Result<Plan, String> {
+    let Some(ids) = ids else {
+        let saved =
+            base64_simd::STANDARD.decode_to_vec(saved.unwrap_or_default()).map_err(|_| "is not in base64")?;
+        return Plan::restore(epoch, samples, &saved);
+    };
+    let listed = ids.len();
+    let draws = Draws { ids, weights: weights.unwrap_or_default() };
+    Plan::new(epoch, "installed".to_owned(), samples, draws, listed, Runs::default())
+}
+
+fn flags(ids: &[u32], len: usize) -> Vec<u8> {
+    let mut flags = vec![0; len];
+    ids.iter().for_each(|&id| flags[id as usize] = 1);
+    flags
+}
+
+/// For each sample, one more than the draws until a rival reads it, or 0. Empty if that is 0 for all.
+fn shared_uses(job: &Job, rivals: &[Arc<Job>]) -> Vec<u32> {
+    let mut shared = Vec::new();
+    for rival in rivals.iter().filter(|rival| rival.dataset.bucket == job.dataset.bucket) {
+        let Some(schedule) = rival.schedule() else { continue };
+        let Some((samples, index)) = schedule.samples.as_ref().zip(job.dataset.made_index()) else {
+            continue;
+        };
+        for id in 0..job.dataset.scored_len() as SampleId {
+            let theirs = rival.dataset.index().find(index.hash(id));
+            if let Some((_, due)) = theirs.and_then(|theirs| samples.uses(theirs)) {
+                shared.resize(job.dataset.len(), 0);
+                let wait = due.saturating_sub(schedule.now()) as u32 + 1;
+                let earlier = shared[id as usize];
+                shared[id as usize] = if earlier == 0 { wait } else { earlier.min(wait) };
+            }
+        }
+    }
+    shared
+}

@@ -1,0 +1,99 @@
+//! What jobs need of the node around them. Where they are stored is `awning_core::log::Logs`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use awning_core::Result;
+use awning_core::log::Stamp;
+use awning_core::policy::{Fault, GroupId, Policy, SampleId, StoredPolicies};
+use awning_reader::PeerAnswer;
+use serde::{Deserialize, Serialize};
+
+use crate::Place;
+
+pub trait Policies: Send + Sync {
+    /// `None` while the native fallback is in force.
+    fn active(&self) -> Option<Arc<dyn Policy>>;
+
+    /// Blocks while it compiles, as `load` does.
+    fn builtin(&self, name: &str) -> Result<Arc<dyn Policy>>;
+
+    fn load(&self, stored: &StoredPolicies) -> Result<Arc<dyn Policy>>;
+
+    /// `identity` is that of the policy in force if it was that one's sampler, and otherwise 0.
+    fn report_fault(&self, identity: u64, fault: Fault);
+}
+
+pub struct Leader {
+    pub address: String,
+    pub is_me: bool,
+}
+
+/// Which node of a cluster may write each log.
+#[async_trait]
+pub trait Leadership: Send + Sync {
+    fn is_leased(&self) -> bool;
+
+    /// Whether the store came up empty so recently that other nodes may not have refilled it yet.
+    fn is_young(&self) -> bool;
+
+    /// Differs whenever a node has joined or left.
+    fn view(&self) -> String;
+
+    /// The node that was last seen to lead a log, if it is still a member.
+    fn known_leader(&self, log: &str) -> Option<Leader>;
+
+    /// If no node leads the log, this one does from now on.
+    async fn leader(&self, log: &str) -> Result<Leader>;
+
+    /// Whether the last heartbeat showed the log with this stamp.
+    fn is_current(&self, log: &str, stamp: &Stamp) -> bool;
+
+    /// Has the other nodes read a log now. One that misses this does so at its next heartbeat.
+    async fn announce(&self, log: &str);
+}
+
+/// What one node, or all, have cached of a job. Peers exchange it, so its fields' order is a format.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Holdings {
+    /// An id may come more than once.
+    pub(crate) resident: Vec<SampleId>,
+    /// How many of the job's samples would fit.
+    pub(crate) room: u64,
+    /// The groups in memory, and that memory's size.
+    pub(crate) groups: Vec<GroupId>,
+    pub(crate) memory: u64,
+}
+
+/// Numbers the homes, so that a rank and a sample have the same number if they share one.
+pub struct Homes {
+    pub of_ranks: Vec<Option<u32>>,
+    /// From the hash that picks a sample's machine, and the one that picks its partition.
+    pub of_sample: Box<dyn Fn(u64, u64) -> Option<u32>>,
+}
+
+/// The other nodes of a cluster. A group, or a loose object, has one owner.
+#[async_trait]
+pub trait Peers: Send + Sync {
+    /// Whether another node owns the hash, whether or not it answers.
+    fn is_owned_elsewhere(&self, hash: u64) -> bool;
+
+    /// `None` if there is only one node.
+    fn homes(&self, places: &[Place]) -> Option<Homes>;
+
+    /// A piece of a sample, from an offset on. `None` unless another node owns its group, and answers.
+    fn ask_for_sample(
+        &self,
+        group: u64,
+        job: &str,
+        fingerprint: &str,
+        id: SampleId,
+        offset: u64,
+    ) -> Option<PeerAnswer>;
+
+    /// Of the nodes that answer.
+    async fn holdings(&self, job: &str) -> Vec<Holdings>;
+
+    /// Gives the scores of reports without a job to each sample's owner.
+    async fn send_scores(&self, bucket: &str, scores: &[(u64, f32)]);
+}

@@ -1,0 +1,67 @@
+//! What operators see of a job.
+
+use awning_core::Clock;
+use awning_core::policy::Given;
+use awning_sampling::SamplerSource;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::Leadership;
+use crate::job::{Job, Sampling};
+use crate::sampler::Choice;
+use crate::tally::Counts;
+
+#[derive(Serialize)]
+pub struct JobStatus {
+    pub job: String,
+    bucket: String,
+    samples: usize,
+    fingerprint: String,
+    /// `policy`, `uniform` or the name of a pinned policy.
+    sampling: String,
+    /// Who samples for it now.
+    policy: String,
+    params: Given,
+    ignored_params: Vec<String>,
+    pub epoch: Option<u32>,
+    pub coverage: f64,
+    scored: usize,
+    /// The address of the node that leads it.
+    leader: Option<String>,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+impl JobStatus {
+    pub(crate) fn of(job: &Job, sampler: Choice, leadership: Option<&dyn Leadership>, clock: &Clock) -> Self {
+        Self {
+            job: job.name.clone(),
+            bucket: job.dataset.bucket.clone(),
+            samples: job.dataset.len(),
+            fingerprint: job.dataset.fingerprint.clone(),
+            sampling: if matches!(job.sampling, Sampling::Follow) {
+                "policy".to_owned()
+            } else {
+                sampler.name()
+            },
+            policy: if job.facts.has_failed(&sampler) { "uniform".to_owned() } else { sampler.name() },
+            params: sampler.policy.as_ref().map(|policy| policy.params()).unwrap_or_default(),
+            ignored_params: sampler.ignored,
+            epoch: job.followed().map(|followed| followed.epoch),
+            coverage: job.facts.coverage(),
+            scored: job.facts.scores.count(),
+            leader: leadership.and_then(|it| it.known_leader(&job.log)).map(|leader| leader.address),
+            counts: job.tally.counts(clock),
+        }
+    }
+
+    /// With how the job's scores are spread, and its hardest samples. Blocks.
+    pub(crate) fn in_detail(&self, job: &Job) -> Value {
+        let scores = &job.facts.scores;
+        let describe = |(id, loss)| json!({ "id": id, "key": job.dataset.key(id), "loss": loss, "score": scores.get(id) });
+        let mut details = json!(self);
+        details["histogram"] = json!(scores.histogram::<20>());
+        details["hardest"] = job.facts.hardest(20).into_iter().map(describe).collect();
+        details
+    }
+}

@@ -1,0 +1,315 @@
+//! A job's log. Each frame is a [`Frame`], and the order of variants and of fields is the format.
+//!
+//! It begins with a snapshot: `Definition`, the samples, up to three kept plans, and `Columns`. Each later
+//! frame is a change: a plan that was frozen, `Reports`, or the `Status`. Everything here blocks.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use awning_core::log::{damaged, decode, encode};
+use awning_core::policy::{Draws, Given, SampleId, StoredPolicies};
+use awning_core::{ObjectName, Result, Version};
+use awning_formats::Layout;
+use awning_formats::tar::TarIndex;
+use awning_sampling::{Columns, Keys, Plan, Reported, Runs};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::{Dataset, Samples, Shard, Shards};
+use crate::job::{Definition, Followed, Identity, Job, Ownership, Sampling, Settings};
+use crate::{JobTable, Policies};
+
+#[derive(Serialize, Deserialize)]
+enum Frame<'a> {
+    Definition {
+        name: &'a str,
+        owner: &'a str,
+        hash: u128,
+        /// In JSON.
+        run: String,
+        epochs: Option<u32>,
+        seed: u64,
+        sampling: StoredSampling,
+    },
+    Keys(Summary, StoredKeys<'a>),
+    Kept(Listed<'a>),
+    Columns(Columns),
+    Plan(Listed<'a>),
+    Reports(Reported),
+    /// The parameters are in JSON.
+    Status {
+        params: String,
+        followed: Option<Followed>,
+    },
+    /// From here on, the frames that the first release lacked.
+    Shards(Summary, StoredShards),
+    KeptWithRuns(Listed<'a>, usize, Cow<'a, Runs>),
+    PlanWithRuns(Listed<'a>, usize, Cow<'a, Runs>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredSampling {
+    Follow,
+    Uniform,
+    Pinned(StoredPolicies),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    bucket: String,
+    fingerprint: String,
+    sample_cost: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredKeys<'a> {
+    keys: Cow<'a, Keys>,
+    /// The first release stored tar samples here too: each shard's key and ETag, and each sample's shard and
+    /// bytes. They are still read.
+    shards: Vec<(String, Vec<u8>)>,
+    spans: Vec<(u32, Range<u64>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredShards {
+    is_scored: bool,
+    aim: u64,
+    schema: Option<Vec<u8>>,
+    /// Each one's key, ETag and layout.
+    shards: Vec<(String, Vec<u8>, Layout)>,
+    selection: Vec<(u32, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listed<'a> {
+    epoch: u32,
+    policy: String,
+    ids: Cow<'a, [SampleId]>,
+    weights: Cow<'a, [f32]>,
+}
+
+impl Listed<'_> {
+    fn load(self, job: &Job, listed: usize, runs: Runs) -> Result<Plan> {
+        let draws = Draws { ids: self.ids.into_owned(), weights: self.weights.into_owned() };
+        Plan::new(self.epoch, self.policy, job.dataset.len(), draws, listed, runs).map_err(|_| damaged())
+    }
+}
+
+fn frame(frame: &Frame<'_>) -> Bytes {
+    encode(frame).into()
+}
+
+/// A kept plan is part of a snapshot, and any other is a change.
+pub(crate) fn plan_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
+    let Draws { ids, weights } = &plan.draws;
+    let listed =
+        Listed { epoch: plan.epoch, policy: plan.policy.clone(), ids: ids.into(), weights: weights.into() };
+    let is_plain = plan.runs.is_empty() && plan.listed == job.dataset.len();
+    frame(&match (is_plain, is_kept) {
+        (true, true) => Frame::Kept(listed),
+        (true, false) => Frame::Plan(listed),
+        (false, true) => Frame::KeptWithRuns(listed, plan.listed, Cow::Borrowed(&plan.runs)),
+        (false, false) => Frame::PlanWithRuns(listed, plan.listed, Cow::Borrowed(&plan.runs)),
+    })
+}
+
+pub(crate) fn reports_frame(job: &Job, ids: &[SampleId]) -> Bytes {
+    frame(&Frame::Reports(job.facts.reported(ids)))
+}
+
+pub(crate) fn status_frame(settings: &Settings) -> Bytes {
+    frame(&Frame::Status {
+        params: serde_json::json!(settings.params).to_string(),
+        followed: settings.followed,
+    })
+}
+
+fn samples_frame(dataset: &Dataset) -> Bytes {
+    let Dataset { bucket, fingerprint, sample_cost, .. } = dataset;
+    let summary =
+        Summary { bucket: bucket.clone(), fingerprint: fingerprint.clone(), sample_cost: *sample_cost };
+    let stored = |it: &Shard| (it.version.name.key().to_owned(), it.version.etag.clone(), it.layout.clone());
+    frame(&match &dataset.samples {
+        Samples::Objects(keys) => Frame::Keys(
+            summary,
+            StoredKeys { keys: Cow::Borrowed(keys), shards: Vec::new(), spans: Vec::new() },
+        ),
+        Samples::Shards(shards) => Frame::Shards(
+            summary,
+            StoredShards {
+                is_scored: dataset.is_scored,
+                aim: shards.aim,
+                schema: shards.schema.clone(),
+                shards: shards.shards.iter().map(stored).collect(),
+                selection: shards.selection.pairs(),
+            },
+        ),
+    })
+}
+
+/// Without the status. Also gives the count of plans that it covers.
+pub(crate) fn snapshot_frames(job: &Job) -> (Vec<Bytes>, u64) {
+    let (columns, (count, plans)) = job.facts.snapshot();
+    let definition = Frame::Definition {
+        name: &job.name,
+        owner: &job.owner,
+        hash: job.identity.definition,
+        run: job.identity.run.to_string(),
+        epochs: job.facts.shape.epochs,
+        seed: job.facts.shape.seed,
+        sampling: match &job.sampling {
+            Sampling::Follow => StoredSampling::Follow,
+            Sampling::Uniform => StoredSampling::Uniform,
+            Sampling::Pinned(policy) => StoredSampling::Pinned(policy.stored()),
+        },
+    };
+    let mut frames = vec![frame(&definition), samples_frame(&job.dataset)];
+    frames.extend(plans.iter().map(|plan| plan_frame(job, plan, true)));
+    frames.push(frame(&Frame::Columns(columns)));
+    (frames, count)
+}
+
+/// Applies changes, and tells `on_score` the hash of each sample whose score they hold.
+pub(crate) fn replay(
+    job: &Job,
+    ownership: &Ownership,
+    frames: &[Bytes],
+    on_score: impl Fn(u64),
+) -> Result<()> {
+    for frame in frames {
+        match decode(frame)? {
+            Frame::Plan(plan) => job.facts.replay_plan(plan.load(job, job.dataset.len(), Runs::default())?),
+            Frame::PlanWithRuns(plan, listed, runs) => {
+                job.facts.replay_plan(plan.load(job, listed, runs.into_owned())?)
+            }
+            Frame::Reports(reported) => {
+                job.facts.replay_reports(&reported).ok_or_else(damaged)?;
+                reported.samples.iter().for_each(|&(id, ..)| on_score(job.dataset.index().hash(id)));
+            }
+            Frame::Status { params, followed } => {
+                let params = serde_json::from_str(&params).map_err(|_| damaged())?;
+                job.publish_settings(
+                    ownership,
+                    Settings { params, followed: followed.filter(|it| it.world > 0) },
+                );
+            }
+            _ => return Err(damaged()),
+        }
+    }
+    Ok(())
+}
+
+pub(crate) struct Loader {
+    pub(crate) table: Arc<JobTable>,
+    pub(crate) policies: Arc<dyn Policies>,
+    /// For the groups of a tar job that was stored without them.
+    pub(crate) aim: u64,
+}
+
+impl Loader {
+    /// Makes a job of a whole log.
+    pub(crate) fn load(&self, ownership: &Ownership, frames: &[Bytes]) -> Result<Job> {
+        let mut rest = frames.iter();
+        let mut next = || decode(rest.next().ok_or_else(damaged)?);
+        let Frame::Definition { name, owner, hash, run, epochs, seed, sampling } = next()? else {
+            return Err(damaged());
+        };
+        let dataset = self.dataset(next()?).ok_or_else(damaged)?;
+        let identity = Identity { definition: hash, run: serde_json::from_str(&run).map_err(|_| damaged())? };
+        let sampling = match sampling {
+            StoredSampling::Follow => Sampling::Follow,
+            StoredSampling::Uniform => Sampling::Uniform,
+            StoredSampling::Pinned(policy) => Sampling::Pinned(self.policies.load(&policy)?),
+        };
+        let definition =
+            Definition { name: name.into(), owner: owner.into(), identity, epochs, seed, sampling };
+        let job = Job::new(definition, dataset, Given::new(), self.table.clock.now());
+        let mut kept = Vec::new();
+        loop {
+            match next()? {
+                Frame::Kept(plan) => kept.push(plan.load(&job, job.dataset.len(), Runs::default())?),
+                Frame::KeptWithRuns(plan, listed, runs) => {
+                    kept.push(plan.load(&job, listed, runs.into_owned())?)
+                }
+                Frame::Columns(columns) => break job.facts.restore(columns, kept).ok_or_else(damaged)?,
+                _ => return Err(damaged()),
+            }
+        }
+        replay(&job, ownership, rest.as_slice(), |_| {})?;
+        if job.facts.scores.count() > 0 {
+            // Keepers find a score only through the index.
+            job.dataset.index();
+        }
+        Ok(job)
+    }
+
+    /// It shares the dataset of a job that has the same.
+    fn dataset(&self, frame: Frame<'_>) -> Option<Arc<Dataset>> {
+        let (summary, shards) = match frame {
+            Frame::Keys(summary, stored) if stored.spans.is_empty() => {
+                let keys =
+                    Some(stored.keys.into_owned()).filter(|keys| keys.is_sound() && !keys.is_empty())?;
+                let Summary { bucket, fingerprint, sample_cost } =
+                    Some(summary).filter(|it| it.sample_cost > 0)?;
+                return self.known(&bucket, &fingerprint, None).or_else(|| {
+                    Dataset::of_objects(bucket, fingerprint, sample_cost, keys).ok().map(Arc::new)
+                });
+            }
+            Frame::Keys(summary, stored) => (summary, self.first_release_shards(stored)?),
+            Frame::Shards(summary, stored) => (summary, stored),
+            _ => return None,
+        };
+        let Summary { bucket, fingerprint, sample_cost } = summary;
+        let StoredShards { is_scored, aim, schema, shards, selection } = shards;
+        if let Some(known) =
+            self.known(&bucket, &fingerprint, Some(aim)).filter(|it| it.is_scored == is_scored)
+        {
+            return Some(known);
+        }
+        if sample_cost == 0 || aim == 0 || !shards.iter().all(|(.., layout)| layout.is_sound()) {
+            return None;
+        }
+        let shard = |(key, etag, layout): (String, _, _)| Shard {
+            version: Arc::new(Version { name: ObjectName::new(&bucket, &key), etag }),
+            layout,
+        };
+        let shards =
+            Shards::new(shards.into_iter().map(shard).collect(), aim, schema, Some(&selection)).ok()?;
+        Some(Arc::new(Dataset::of_shards(bucket, fingerprint, sample_cost, is_scored, shards)))
+    }
+
+    fn known(&self, bucket: &str, fingerprint: &str, aim: Option<u64>) -> Option<Arc<Dataset>> {
+        let is_same = |it: &&Arc<Dataset>| {
+            it.bucket == bucket && it.fingerprint == fingerprint && it.shards().map(|it| it.aim) == aim
+        };
+        self.table.all().iter().map(|job| &job.dataset).find(is_same).cloned()
+    }
+
+    fn first_release_shards(
+        &self,
+        StoredKeys { keys, shards, spans }: StoredKeys<'_>,
+    ) -> Option<StoredShards> {
+        if !keys.is_sound() || keys.len() != spans.len() || !spans.is_sorted_by_key(|&(shard, _)| shard) {
+            return None;
+        }
+        let mut indexes = vec![TarIndex::default(); shards.len()];
+        for (id, (shard, range)) in (0..).zip(spans) {
+            let (key, index) = (keys.get(id), indexes.get_mut(shard as usize)?);
+            index.size = range.end;
+            index.push(key.strip_prefix(&shards[shard as usize].0)?.strip_prefix('#')?, range)?;
+        }
+        let shards = shards
+            .into_iter()
+            .zip(indexes)
+            .map(|((key, etag), index)| (key, etag, Layout::Tar(Arc::new(index))));
+        let selection = vec![(0, keys.len() as u32)];
+        Some(StoredShards {
+            is_scored: true,
+            aim: self.aim,
+            schema: None,
+            shards: shards.collect(),
+            selection,
+        })
+    }
+}

@@ -1,0 +1,324 @@
+//! The jobs that this node knows, and those that are being indexed.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use awning_core::policy::{Hint, Hints};
+use awning_core::{Clock, Error, Result, key_hash};
+use awning_tiers::Tiers;
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+
+use crate::Caller;
+use crate::implicit::{Implicit, MAX_IMPLICIT_JOBS};
+use crate::job::{Identity, Job, Ownership};
+
+const MAX_INDEXING: usize = 64;
+/// Jobs whose logs' names fall in one stripe share an ownership.
+const STRIPES: usize = 256;
+/// A job that has been idle for this long stops holding the cache with its planned uses, and gives way to a
+/// new one when memory is short.
+const IDLE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub memory: u64,
+    pub jobs: usize,
+    /// In a job.
+    pub samples: usize,
+    /// Items in one request.
+    pub batch: usize,
+    /// A job that is idle for this long is forgotten.
+    pub expiry: Duration,
+}
+
+impl Limits {
+    pub(crate) fn over_budget(&self, needed: u64) -> Error {
+        let budget = self.memory;
+        Error::too_large(format!(
+            "jobs would need {needed} bytes or more, but --job-memory is {budget}; raise it, or delete a job"
+        ))
+    }
+}
+
+pub(crate) struct Pending {
+    pub(crate) owner: String,
+    pub(crate) identity: Identity,
+    pub(crate) indexed: Arc<AtomicU64>,
+    outcome: SetOnce<Result<Arc<Job>>>,
+}
+
+impl Pending {
+    pub(crate) fn is_running(&self) -> bool {
+        !self.outcome.initialized()
+    }
+
+    pub(crate) fn finish(&self, outcome: Result<Arc<Job>>) {
+        let _ = self.outcome.set(outcome);
+    }
+}
+
+pub(crate) enum Existing {
+    Ready(Arc<Job>),
+    Pending(Arc<Pending>),
+}
+
+type PendingJobs = HashMap<String, Arc<Pending>>;
+
+pub struct JobTable {
+    /// Each is replaced as a whole, so that hits and keepers read them without a lock.
+    named: ArcSwap<Vec<Arc<Job>>>,
+    implicit: ArcSwap<Vec<Arc<Implicit>>>,
+    /// Its lock is also held for each change to the two lists.
+    pending: Mutex<PendingJobs>,
+    ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
+    /// The logs of jobs that were forgotten, which are still to be removed.
+    pub(crate) orphans: Mutex<Vec<String>>,
+    pub(crate) limits: Limits,
+    pub(crate) clock: Clock,
+}
+
+pub(crate) fn unknown_job(name: &str) -> Error {
+    Error::new(404, "UnknownJob", format!("no job is named {name:?}; define it with POST /job"))
+}
+
+impl Hints for JobTable {
+    fn hint(&self, sample: u64) -> Hint {
+        let hint = self.named.load().iter().fold(Hint::NONE, |hint, job| hint.merge(job.hint(sample)));
+        self.implicit.load().iter().fold(hint, |hint, job| hint.merge(job.hint(sample)))
+    }
+}
+
+impl JobTable {
+    /// It is made before the tiers, which ask it for hints.
+    pub fn new(limits: Limits, clock: Clock) -> Arc<Self> {
+        Arc::new(Self {
+            named: ArcSwap::default(),
+            implicit: ArcSwap::default(),
+            pending: Mutex::default(),
+            ownerships: (0..STRIPES).map(|_| Arc::default()).collect(),
+            orphans: Mutex::default(),
+            limits,
+            clock,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn all(&self) -> arc_swap::Guard<Arc<Vec<Arc<Job>>>> {
+        self.named.load()
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<Arc<Job>> {
+        self.all().iter().find(|job| job.name == name).cloned()
+    }
+
+    pub(crate) fn with_log(&self, log: &str) -> Option<Arc<Job>> {
+        self.all().iter().find(|job| job.log == log).cloned()
+    }
+
+    pub(crate) async fn own(&self, log: &str) -> Ownership {
+        Ownership {
+            _guard: self.ownerships[key_hash(log.as_bytes()) as usize % STRIPES].clone().lock_owned().await,
+        }
+    }
+
+    /// The caller's job, which must still have the samples that the caller knows.
+    pub(crate) fn job(&self, caller: &Caller<'_>, name: &str, fingerprint: Option<&str>) -> Result<Arc<Job>> {
+        if let Some(pending) = self.pending.lock().get(name).filter(|pending| pending.is_running()) {
+            caller.check_owner(&pending.owner, name)?;
+            return Err(Error::new(503, "JobIndexing", format!("the job {name:?} is still being indexed")));
+        }
+        let job = self.find(name).ok_or_else(|| unknown_job(name))?;
+        caller.check_owner(&job.owner, name)?;
+        if caller.buckets.is_some() {
+            // A stored job can outlive its owner's rights.
+            caller.check_bucket(&job.dataset.bucket)?;
+        }
+        if fingerprint.is_some_and(|given| given != job.dataset.fingerprint) {
+            let message = format!(
+                "the job {name:?} now has other samples than that fingerprint names, so ids have shifted"
+            );
+            return Err(Error::new(409, "FingerprintMismatch", message));
+        }
+        job.tally.touch(self.clock.now());
+        Ok(job)
+    }
+
+    /// Puts a job, or none, in place of the one that has this log.
+    pub(crate) fn replace(&self, log: &str, job: Option<Arc<Job>>) {
+        let _changing = self.pending.lock();
+        let jobs = self.all().iter().filter(|job| job.log != log).cloned().chain(job).collect();
+        self.named.store(Arc::new(jobs));
+    }
+
+    /// The job that a definition repeats. `None` if it may make a new one.
+    pub(crate) fn find_defined(
+        &self,
+        caller: &Caller<'_>,
+        name: &str,
+        identity: &Identity,
+        replace: bool,
+    ) -> Result<Option<Existing>> {
+        self.find_among(&self.pending.lock(), caller, name, identity, replace)
+    }
+
+    fn find_among(
+        &self,
+        pending: &PendingJobs,
+        caller: &Caller<'_>,
+        name: &str,
+        identity: &Identity,
+        replace: bool,
+    ) -> Result<Option<Existing>> {
+        let pending = pending.get(name).filter(|it| it.is_running() || it.identity == *identity).cloned();
+        let (owner, held, existing) = match (pending, self.find(name)) {
+            (Some(pending), _) => {
+                (pending.owner.clone(), pending.identity.clone(), Existing::Pending(pending))
+            }
+            (None, Some(job)) => (job.owner.clone(), job.identity.clone(), Existing::Ready(job)),
+            (None, None) => return Ok(None),
+        };
+        caller.check_owner(&owner, name)?;
+        if held == *identity {
+            return Ok(Some(existing));
+        }
+        if replace || held.run != identity.run {
+            return Ok(None);
+        }
+        let message =
+            format!("the job {name:?} has another definition; use another name, or send \"replace\": true");
+        Err(Error::new(409, "JobConflict", message))
+    }
+
+    /// Calls `start` with a new pending job, unless another request has begun the same meanwhile.
+    pub(crate) fn begin_pending(
+        &self,
+        caller: &Caller<'_>,
+        name: &str,
+        identity: Identity,
+        replace: bool,
+        start: impl FnOnce(Arc<Pending>),
+    ) -> Result<Existing> {
+        let mut table = self.pending.lock();
+        if let Some(existing) = self.find_among(&table, caller, name, &identity, replace)? {
+            return Ok(existing);
+        }
+        if table.len() >= MAX_INDEXING {
+            table.retain(|_, pending| pending.is_running());
+        }
+        if table.len() >= MAX_INDEXING {
+            return Err(Error::slow_down(format!("{MAX_INDEXING} jobs are being indexed already")));
+        }
+        let pending = Arc::new(Pending {
+            owner: caller.id.to_owned(),
+            identity,
+            indexed: Arc::default(),
+            outcome: SetOnce::new(),
+        });
+        table.insert(name.to_owned(), pending.clone());
+        start(pending.clone());
+        Ok(Existing::Pending(pending))
+    }
+
+    /// A failure is kept until someone has heard of it here.
+    pub(crate) async fn wait_for(&self, pending: &Arc<Pending>) -> Result<Arc<Job>> {
+        let outcome = pending.outcome.wait().await.clone();
+        self.pending.lock().retain(|_, other| !Arc::ptr_eq(other, pending));
+        outcome
+    }
+
+    /// Says whether there was one.
+    pub(crate) fn cancel_pending(&self, name: &str) -> bool {
+        self.pending.lock().remove(name).is_some()
+    }
+
+    /// Puts a job that has been indexed in place of any old one. Idle jobs give way if it needs their room.
+    pub(crate) fn admit(&self, job: &Arc<Job>, pending: &Arc<Pending>, tiers: &Tiers) -> Result<()> {
+        let mut table = self.pending.lock();
+        if !table.get(&job.name).is_some_and(|current| Arc::ptr_eq(current, pending)) {
+            return Err(Error::new(
+                409,
+                "JobConflict",
+                format!("the job {:?} was replaced while it was indexed", job.name),
+            ));
+        }
+        let before = self.named.load_full();
+        let mut jobs: Vec<_> =
+            before.iter().filter(|other| other.name != job.name).chain([job]).cloned().collect();
+        jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.tally.used_at()));
+        let needed = |jobs: &[Arc<Job>]| self.memory(jobs) + tiers.policy_memory();
+        let most = self.limits.jobs;
+        let mut gone = Vec::new();
+        while jobs.len() > most || needed(&jobs) > self.limits.memory {
+            let is_idle = |other: &mut Arc<Job>| {
+                !Arc::ptr_eq(other, job) && self.clock.has_passed(IDLE, other.tally.used_at())
+            };
+            match jobs.pop_if(is_idle) {
+                Some(idle) => gone.push(idle),
+                None if jobs.len() > most => {
+                    return Err(Error::too_large(format!(
+                        "there are {most} jobs already; delete some, or raise --max-jobs"
+                    )));
+                }
+                None => return Err(self.limits.over_budget(needed(&jobs))),
+            }
+        }
+        for idle in gone {
+            tracing::info!(job = idle.name, "forgetting an idle job to make room");
+            self.orphans.lock().push(idle.log.clone());
+        }
+        let some_went = jobs.len() <= before.len();
+        self.named.store(Arc::new(jobs));
+        table.remove(&job.name);
+        if some_went {
+            tiers.record_all_hints();
+        }
+        Ok(())
+    }
+
+    /// What these jobs and the implicit ones take of `--job-memory`.
+    fn memory(&self, jobs: &[Arc<Job>]) -> u64 {
+        let mut counted = HashSet::new();
+        let of_job = |job: &Arc<Job>| {
+            job.memory() + if counted.insert(Arc::as_ptr(&job.dataset)) { job.dataset.memory() } else { 0 }
+        };
+        jobs.iter().map(of_job).sum::<u64>()
+            + self.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
+    }
+
+    /// Forgets or puts to sleep the jobs that have been idle for long, and says whether any was.
+    pub(crate) fn expire(&self) -> bool {
+        let mut changed = false;
+        for job in self.named.load_full().iter() {
+            if self.clock.has_passed(self.limits.expiry, job.tally.used_at()) {
+                tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
+                self.replace(&job.log, None);
+                self.orphans.lock().push(job.log.clone());
+                changed = true;
+            } else if self.clock.has_passed(IDLE, job.tally.used_at()) {
+                changed |= job.tally.fall_asleep();
+            }
+        }
+        changed
+    }
+
+    /// A new bucket may push the oldest out, and `on_loss` is then called.
+    pub(crate) fn implicit_job(&self, bucket: &str, on_loss: impl FnOnce()) -> Arc<Implicit> {
+        let _changing = self.pending.lock();
+        let mut jobs = self.implicit.load().to_vec();
+        if let Some(job) = jobs.iter().find(|job| job.bucket == bucket) {
+            return job.clone();
+        }
+        let job = Arc::new(Implicit::new(bucket, self.limits.memory));
+        jobs.insert(0, job.clone());
+        let pushed_out = jobs.split_off(jobs.len().min(MAX_IMPLICIT_JOBS));
+        self.implicit.store(Arc::new(jobs));
+        if !pushed_out.is_empty() {
+            on_loss();
+        }
+        job
+    }
+}

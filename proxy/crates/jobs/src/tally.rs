@@ -1,0 +1,103 @@
+//! When a job was last heard from, and what its reads have cost. Reads update it without a lock.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use awning_core::{Clock, Time, nanos};
+use awning_reader::Account;
+use awning_tiers::Source;
+use serde::Serialize;
+
+/// A job that has read this recently is active.
+const ACTIVE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    /// When a trainer last called or read.
+    used_at: AtomicU64,
+    read_at: AtomicU64,
+    /// Whether its planned uses have stopped counting.
+    is_asleep: AtomicBool,
+    is_closed: AtomicBool,
+    /// By source.
+    reads: [AtomicU64; 5],
+    waited: AtomicU64,
+    pub(crate) account: Arc<Account>,
+}
+
+/// On this node, since the job began or the node started.
+#[derive(Serialize)]
+pub(crate) struct Counts {
+    state: &'static str,
+    reads: serde_json::Map<String, serde_json::Value>,
+    origin_bytes: u64,
+    origin_requests: u64,
+    wait_seconds: f64,
+}
+
+impl Tally {
+    pub(crate) fn used_at(&self) -> Time {
+        self.used_at.load(Relaxed)
+    }
+
+    pub(crate) fn touch(&self, now: Time) {
+        self.used_at.store(now, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.is_asleep.load(Relaxed)
+    }
+
+    /// These three say whether that changed the job's hints.
+    pub(crate) fn fall_asleep(&self) -> bool {
+        !self.is_asleep.swap(true, Relaxed)
+    }
+
+    pub(crate) fn close(&self) -> bool {
+        self.is_closed.store(true, Relaxed);
+        self.fall_asleep()
+    }
+
+    pub(crate) fn wake(&self) -> bool {
+        if !self.is_asleep() {
+            return false;
+        }
+        self.is_closed.store(false, Relaxed);
+        self.is_asleep.swap(false, Relaxed)
+    }
+
+    pub(crate) fn note_reading(&self, now: Time) {
+        self.touch(now);
+        self.read_at.store(now, Relaxed);
+    }
+
+    pub(crate) fn add_reads(&self, source: Source, count: u64) {
+        self.reads[source as usize].fetch_add(count, Relaxed);
+    }
+
+    pub(crate) fn add_wait(&self, wait: Duration) {
+        self.waited.fetch_add(nanos(wait), Relaxed);
+    }
+
+    pub(crate) fn counts(&self, clock: &Clock) -> Counts {
+        let state = if self.is_closed.load(Relaxed) {
+            "closed"
+        } else if clock.has_passed(ACTIVE, self.read_at.load(Relaxed)) {
+            "idle"
+        } else {
+            "active"
+        };
+        let reads =
+            |source: Source| (source.name().to_owned(), self.reads[source as usize].load(Relaxed).into());
+        Counts {
+            state,
+            reads: Source::ALL.into_iter().map(reads).collect(),
+            origin_bytes: self.account.bytes(),
+            origin_requests: self.account.requests(),
+            wait_seconds: self.waited.load(Relaxed) as f64 / 1e9,
+        }
+    }
+}

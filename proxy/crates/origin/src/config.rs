@@ -1,0 +1,19 @@
+//! What names an origin, and why one cannot be opened.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub struct Config {
+    /// A directory, `s3://`, or an HTTP or HTTPS endpoint.
+    pub location: String,
+    pub ca_file: Option<PathBuf>,
+    /// An access key and its secret, in place of the AWS credential chain.
+    pub keys: Option<(String, String)>,
+    /// How long the origin may be silent, and how long a request is retried.
+    pub timeout: Duration,
+}
+
+/// Why an origin cannot be used, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OpenError(pub(crate) String);

@@ -1,0 +1,107 @@
+//! The [`Origin`] trait, in S3's requests. Headers, status numbers and XML end here.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use awning_core::origin::{ByteStream, Opened, Origin, Page, PageStart};
+use awning_core::{Error, Meta, ObjectName, Op, RangeSpec, Result, Version, same_etag};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future};
+use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, IF_NONE_MATCH, RANGE};
+use http::{HeaderValue, StatusCode};
+
+use crate::{Endpoint, Request, Response, xml};
+
+impl Endpoint {
+    /// Asks for the checksums too, since they are among the headers that a hit repeats.
+    async fn read_current(&self, op: Op, name: &ObjectName, unless: Option<HeaderValue>) -> Result<Response> {
+        let mut request = Request::new(op, name.bucket(), name.key());
+        request.headers.insert("x-amz-checksum-mode", HeaderValue::from_static("ENABLED"));
+        request.headers.extend(unless.map(|etag| (IF_NONE_MATCH, etag)));
+        self.exchange(request).await.map_err(|error| match error.code() {
+            // A reply to HEAD has no document to name the error.
+            "NotFound" => Error::no_such_key(name.key()).with_headers(error.headers().clone()),
+            _ => error,
+        })
+    }
+}
+
+fn packed_meta(response: &Response) -> Option<Vec<u8>> {
+    let size = response.content_length().filter(|_| response.status == StatusCode::OK)?;
+    Some(Meta::pack(size, &response.headers))
+}
+
+#[async_trait]
+impl Origin for Endpoint {
+    async fn stat(&self, name: &ObjectName) -> Result<Option<Vec<u8>>> {
+        Ok(packed_meta(&self.read_current(Op::HeadObject, name, None).await?))
+    }
+
+    async fn open(&self, name: &ObjectName, known: Option<Meta<'_>>) -> Result<Opened> {
+        let etag = known.and_then(|it| HeaderValue::from_bytes(it.etag).ok()).filter(|etag| !etag.is_empty());
+        let mut response = self.read_current(Op::GetObject, name, etag).await?;
+        if let Some(known) = known.filter(|_| response.status == StatusCode::NOT_MODIFIED) {
+            let modified = Meta::unpack(&Meta::pack(0, &response.headers)).modified;
+            if known.is_version(known.etag, modified) {
+                return Ok(Opened::Unchanged);
+            }
+            // It was copied onto itself, which can change its headers and keep its ETag.
+            response = self.read_current(Op::GetObject, name, None).await?;
+        }
+        Ok(match packed_meta(&response) {
+            Some(meta) => Opened::Sized { meta, body: response.body },
+            None => Opened::Unsized,
+        })
+    }
+
+    async fn get(&self, version: &Version, range: Range<u64>) -> Result<ByteStream> {
+        let mut request = Request::new(Op::GetObject, version.name.bucket(), version.name.key());
+        let spec = RangeSpec::From { first: range.start, last: Some(range.end - 1) }.to_string();
+        request.headers.insert(RANGE, HeaderValue::try_from(spec).map_err(Error::internal)?);
+        request.headers.insert(IF_MATCH, HeaderValue::from_bytes(&version.etag).map_err(Error::internal)?);
+        let response = self.exchange(request).await?;
+        // Some servers ignore the condition, and some the range.
+        if !response.headers.get(ETAG).is_some_and(|given| same_etag(given.as_bytes(), &version.etag)) {
+            return Err(Error::precondition("If-Match"));
+        }
+        let expected = format!("bytes {}-{}/", range.start, range.end - 1);
+        let is_expected = |given: &HeaderValue| given.as_bytes().starts_with(expected.as_bytes());
+        match response.status {
+            StatusCode::PARTIAL_CONTENT if response.headers.get(CONTENT_RANGE).is_some_and(is_expected) => {
+                Ok(response.body)
+            }
+            StatusCode::OK if response.content_length().is_some_and(|size| size >= range.end) => {
+                Ok(cut(response.body, range))
+            }
+            _ => Err(Error::bad_gateway("The origin answered with another range than was asked for.")),
+        }
+    }
+
+    async fn list(&self, bucket: &str, prefix: &str, start: PageStart<'_>) -> Result<Page> {
+        let start = match start {
+            PageStart::After(key) => ("start-after", key),
+            PageStart::Token(token) => ("continuation-token", token),
+        };
+        let query = [("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix), start];
+        let query = query.into_iter().filter(|(_, value)| !value.is_empty());
+        let mut request = Request::new(Op::ListObjectsV2, bucket, "");
+        request.query = query.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        xml::page(&self.exchange(request).await?.bytes().await?)
+    }
+}
+
+/// A range of a whole object's body.
+fn cut(body: ByteStream, range: Range<u64>) -> ByteStream {
+    let mut offset = 0;
+    let placed = body.map_ok(move |bytes: Bytes| {
+        let start = offset;
+        offset += bytes.len() as u64;
+        (start, bytes)
+    });
+    let reached = placed.try_take_while(move |&(start, _)| future::ok(start < range.end));
+    let clipped = reached.map_ok(move |(start, bytes)| {
+        let within = |at: u64| at.saturating_sub(start).min(bytes.len() as u64) as usize;
+        bytes.slice(within(range.start)..within(range.end))
+    });
+    clipped.boxed()
+}

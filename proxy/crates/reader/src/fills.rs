@@ -1,0 +1,204 @@
+//! A fill is one fetch that any number of reads share. It runs in a task of its own, so it outlives them.
+//!
+//! A fill stays in the table until the tiers have been offered its bytes, so a read finds one or the other.
+//! A write revokes it and takes it out: those who wait still get its bytes, but the cache and later reads
+//! don't.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use awning_core::{Result, Time, key_hash};
+use awning_tiers::{Data, Source};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+
+const SHARDS: usize = 32;
+/// How long prefetched bytes wait for their first read.
+const PARKING: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// Someone waits for the bytes.
+    Now,
+    /// The bytes wait outside the cache for their first read, so they displace nothing.
+    Ahead,
+}
+
+#[derive(Clone)]
+pub struct Found {
+    pub data: Data,
+    pub source: Source,
+    /// For a large object: the fills of its first blocks, which the same reply feeds.
+    pub(crate) first_blocks: Vec<Arc<Fill>>,
+}
+
+impl Found {
+    pub(crate) fn new(data: Data, source: Source) -> Self {
+        Self { data, source, first_blocks: Vec::new() }
+    }
+}
+
+/// Why a read must get its bytes without the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bypass {
+    /// The budget in transit had no room for them.
+    NoMemory,
+    /// The origin gives no size, or nothing that could keep an object's blocks to one version.
+    Uncacheable,
+    /// The fill ended without an answer: a prefetch that nobody came for, or a task that died.
+    Abandoned,
+    /// The node that owns them did not give them.
+    PeerFailed,
+}
+
+#[derive(Clone)]
+pub enum Outcome {
+    Found(Found),
+    Bypass(Bypass),
+}
+
+pub(crate) struct Fill {
+    /// The origin's answer is at least as new as this.
+    pub(crate) began: Time,
+    pub(crate) intent: Intent,
+    is_revoked: AtomicBool,
+    /// True for a prefetch until its first read comes.
+    is_unclaimed: AtomicBool,
+    changed: Notify,
+    outcome: SetOnce<Result<Outcome>>,
+}
+
+impl Fill {
+    /// Says whether this is the first read of a prefetch.
+    pub(crate) fn claim(&self) -> bool {
+        let is_first = self.is_unclaimed.swap(false, SeqCst);
+        if is_first {
+            self.changed.notify_one();
+        }
+        is_first
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.outcome.initialized()
+    }
+
+    pub(crate) async fn wait(&self) -> Result<Outcome> {
+        self.outcome.wait().await.clone()
+    }
+
+    fn revoke(&self) {
+        self.is_revoked.store(true, SeqCst);
+        self.changed.notify_one();
+    }
+}
+
+type Shard = Mutex<HashMap<Arc<[u8]>, Arc<Fill>>>;
+
+#[derive(Default)]
+pub(crate) struct Fills([Shard; SHARDS]);
+
+impl Fills {
+    fn shard(&self, hash: u64) -> &Shard {
+        &self.0[hash as usize % SHARDS]
+    }
+
+    /// The key's fill, and its permit if the caller is the one to run it.
+    pub(crate) fn join(
+        self: &Arc<Self>,
+        hash: u64,
+        key: &[u8],
+        now: Time,
+        intent: Intent,
+    ) -> (Arc<Fill>, Option<FillPermit>) {
+        let mut shard = self.shard(hash).lock();
+        if let Some(fill) = shard.get(key) {
+            return (fill.clone(), None);
+        }
+        let fill = Arc::new(Fill {
+            began: now,
+            intent,
+            is_revoked: AtomicBool::new(false),
+            is_unclaimed: AtomicBool::new(intent == Intent::Ahead),
+            changed: Notify::new(),
+            outcome: SetOnce::new(),
+        });
+        let key: Arc<[u8]> = key.into();
+        shard.insert(key.clone(), fill.clone());
+        (fill.clone(), Some(FillPermit { fills: self.clone(), key, hash, fill }))
+    }
+
+    pub(crate) fn revoke(&self, key: &[u8]) {
+        if let Some(fill) = self.shard(key_hash(key)).lock().remove(key) {
+            fill.revoke();
+        }
+    }
+
+    pub(crate) fn revoke_prefix(&self, prefix: &[u8]) {
+        for shard in &self.0 {
+            for (_, fill) in shard.lock().extract_if(|key, _| key.starts_with(prefix)) {
+                fill.revoke();
+            }
+        }
+    }
+}
+
+/// The duty to finish a fill. Dropping it unfinished tells the reads that it was abandoned.
+pub(crate) struct FillPermit {
+    fills: Arc<Fills>,
+    pub(crate) key: Arc<[u8]>,
+    pub(crate) hash: u64,
+    pub(crate) fill: Arc<Fill>,
+}
+
+impl FillPermit {
+    pub(crate) fn is_unclaimed(&self) -> bool {
+        self.fill.is_unclaimed.load(SeqCst)
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.fill.is_revoked.load(SeqCst)
+    }
+
+    /// Waits for a prefetch's first read, and says whether one came.
+    pub(crate) async fn wait_for_claim(&self) -> bool {
+        if self.is_unclaimed() && !self.is_revoked() {
+            let _ = tokio::time::timeout(PARKING, self.fill.changed.notified()).await;
+        }
+        !self.is_unclaimed()
+    }
+
+    /// No write can revoke the fill while `store` runs.
+    pub(crate) fn unless_revoked(&self, store: impl FnOnce()) {
+        let _shard = self.fills.shard(self.hash).lock();
+        if !self.is_revoked() {
+            store();
+        }
+    }
+
+    /// Leaves the table first, so that a read which needs more than this brought can start another fill.
+    pub(crate) fn finish(&self, outcome: Result<Outcome>) {
+        if self.fill.is_done() {
+            return;
+        }
+        let mut shard = self.fills.shard(self.hash).lock();
+        if !self.is_revoked() {
+            shard.remove(&self.key);
+        }
+        drop(shard);
+        let _ = self.fill.outcome.set(outcome);
+    }
+
+    pub(crate) fn bypass(&self, reason: Bypass) {
+        tracing::debug!(?reason, "the fill has nothing to share");
+        self.finish(Ok(Outcome::Bypass(reason)));
+    }
+}
+
+impl Drop for FillPermit {
+    fn drop(&mut self) {
+        self.finish(Ok(Outcome::Bypass(Bypass::Abandoned)));
+    }
+}

@@ -1,0 +1,240 @@
+//! Reads of locations: begun together, so that neighbours share a request, and finished one by one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use awning_core::origin::Opened;
+use awning_core::{Error, Meta, ObjectName, Result, Version};
+use awning_tiers::{Body, Chunk, Source};
+
+use crate::account::Payer;
+use crate::freshness::Want;
+use crate::objects::Objects;
+use crate::parts::{Missing, Parts};
+use crate::pending::Pending;
+use crate::serve::serve;
+use crate::store::Purpose;
+use crate::stream::SpanStream;
+use crate::{Intent, Location, Need, Outcome, Query, Served, Span};
+
+/// The most parts of one span that are begun at once. A stream fetches any others as it goes.
+const BEGUN_AT_ONCE: usize = 16;
+
+/// The fills that its reads need start when it is dropped.
+pub struct Reads<'a> {
+    objects: &'a Arc<Objects>,
+    parts: Parts,
+    want: Want,
+    missing: Vec<Missing>,
+}
+
+pub enum Read {
+    /// It was at hand and fresh, and the policy has been told.
+    Hit(Chunk),
+    Waiting(Box<Waiting>),
+}
+
+/// Dropping it leaves its fills running.
+pub struct Waiting {
+    objects: Arc<Objects>,
+    payer: Payer,
+    want: Want,
+    target: Target,
+}
+
+enum Target {
+    Object(ObjectName, Pending),
+    Span {
+        stream: Box<SpanStream>,
+        version: Arc<Version>,
+        /// The object's headers, if they were asked for to learn whether the version is current.
+        check: Option<Pending>,
+    },
+}
+
+pub struct Delivery {
+    pub source: Source,
+    pub length: u64,
+    pub body: Body,
+}
+
+impl<'a> Reads<'a> {
+    pub(crate) fn new(objects: &'a Arc<Objects>, payer: &Payer) -> Self {
+        let want = objects.store.freshness.want(Need::Bytes);
+        Self { objects, parts: objects.parts(payer), want, missing: Vec::new() }
+    }
+
+    /// `spend` counts the read against a plan, once the bytes can no longer be evicted from under it.
+    #[inline]
+    pub fn now(&mut self, location: Location<'_>, spend: impl FnOnce()) -> Read {
+        match location {
+            Location::Object(name) => self.object(name, spend),
+            Location::Within { span, wanted, with_rest } => self.within(span, wanted, with_rest, spend),
+        }
+    }
+
+    /// Fetches it for a read that is planned. Nothing happens to what is at hand.
+    pub fn ahead(&mut self, location: Location<'_>) {
+        match location {
+            Location::Object(name) => self.objects.prefetch(name, self.want, &self.parts.payer),
+            Location::Within { span, wanted, with_rest } => {
+                drop(self.join(&span, &wanted, with_rest, Intent::Ahead))
+            }
+        }
+    }
+
+    #[inline]
+    fn object(&mut self, name: &ObjectName, spend: impl FnOnce()) -> Read {
+        let hash = name.hash();
+        match self.objects.begin(name, hash, self.want, &self.parts.payer, spend) {
+            Pending::Hit(data) if data.is_whole() => {
+                self.parts.store.tiers.record_read(hash, name.as_bytes().len(), &data, Source::Hit);
+                Read::Hit(Chunk::whole(data))
+            }
+            pending => self.waiting(Target::Object(name.clone(), pending)),
+        }
+    }
+
+    fn within(&mut self, span: Span, wanted: Range<u64>, with_rest: bool, spend: impl FnOnce()) -> Read {
+        let store = &self.objects.store;
+        let is_vouched = store.versions.is_vouched(&span.version, self.want.since);
+        let numbers = span.parts_of(&wanted);
+        let part = span.part(numbers.start);
+        let first = store.at_hand(part.hash, &part.key);
+        let is_at_hand = first.is_some();
+        if let Some(data) = first.filter(|_| is_vouched && numbers.end == numbers.start + 1)
+            && let Ok(range) = span.cut(&part, &data, &wanted)
+        {
+            spend();
+            store.tiers.record_read(part.hash, part.key.len(), &data, Source::Hit);
+            return Read::Hit(Chunk::of(data, range));
+        }
+        let begun = self.join(&span, &wanted, with_rest, Intent::Now);
+        spend();
+        // A request for the bytes vouches for the version by itself.
+        let is_local = is_at_hand || self.parts.stored(&span, &part).is_some();
+        let check = (!is_vouched && is_local).then(|| {
+            let (name, want) = (&span.version.name, Want { need: Need::Headers, ..self.want });
+            self.objects.begin(name, name.hash(), want, &self.parts.payer, || {})
+        });
+        let (version, purpose) = (span.version.clone(), purpose(&span, with_rest));
+        let stream = Box::new(SpanStream::new(self.parts.clone(), span, wanted, purpose, begun));
+        self.waiting(Target::Span { stream, version, check })
+    }
+
+    /// Joins the fills of the parts that are missing. For a read, gives the wanted parts by number.
+    fn join(
+        &mut self,
+        span: &Span,
+        wanted: &Range<u64>,
+        with_rest: bool,
+        intent: Intent,
+    ) -> Vec<(u64, Pending)> {
+        let purpose = purpose(span, with_rest);
+        let wanted = span.parts_of(wanted);
+        let all = span.parts_of(&span.range);
+        let is_whole = span.decoding.is_some() || (with_rest && all.end as usize <= BEGUN_AT_ONCE);
+        let numbers =
+            if is_whole { all } else { wanted.start..wanted.end.min(wanted.start + BEGUN_AT_ONCE as u64) };
+        let mut begun = Vec::new();
+        for number in numbers {
+            let part = span.part(number);
+            let pending = match self.parts.store.at_hand(part.hash, &part.key) {
+                Some(data) => Pending::Hit(data),
+                None => {
+                    let (fill, missing) = self.parts.join(span, &part, purpose, intent);
+                    self.missing.extend(missing);
+                    if intent == Intent::Ahead {
+                        continue;
+                    }
+                    Pending::claim_part(fill)
+                }
+            };
+            if wanted.contains(&number) {
+                begun.push((number, pending));
+            }
+        }
+        begun
+    }
+
+    fn waiting(&self, target: Target) -> Read {
+        let (objects, payer) = (self.objects.clone(), self.parts.payer.clone());
+        Read::Waiting(Box::new(Waiting { objects, payer, want: self.want, target }))
+    }
+}
+
+impl Drop for Reads<'_> {
+    fn drop(&mut self) {
+        self.parts.start(std::mem::take(&mut self.missing));
+    }
+}
+
+fn purpose(span: &Span, with_rest: bool) -> Purpose {
+    Purpose { sample: span.sample, read_length: span.size(), is_group: with_rest || span.decoding.is_some() }
+}
+
+impl Waiting {
+    /// Waits for the first bytes. A span whose version is no longer current gives `ErrorKind::Changed`.
+    pub async fn finish(self) -> Result<Delivery> {
+        let Self { objects, payer, want, target } = self;
+        match target {
+            Target::Object(name, pending) => {
+                match serve(&objects, &name, &Query::default(), &payer, want, pending).await? {
+                    Served::Object(it) => {
+                        Ok(Delivery { source: it.source, length: it.data.meta().size, body: it.body })
+                    }
+                    Served::Bypass(_) => Box::pin(past_the_cache(&objects, &name, &payer)).await,
+                }
+            }
+            Target::Span { stream, version, check } => {
+                let (source, length, body) = Box::pin(stream.open(Source::Hit)).await?;
+                Box::pin(confirm(&objects, &version, want, &payer, check)).await?;
+                Ok(Delivery { source, length, body })
+            }
+        }
+    }
+}
+
+impl Read {
+    pub async fn finish(self) -> Result<Delivery> {
+        match self {
+            Self::Waiting(waiting) => waiting.finish().await,
+            Self::Hit(chunk) => {
+                let length = bytes::Buf::remaining(&chunk) as u64;
+                Ok(Delivery { source: Source::Hit, length, body: Body::Ready(Some(chunk)) })
+            }
+        }
+    }
+}
+
+async fn past_the_cache(objects: &Objects, name: &ObjectName, payer: &Payer) -> Result<Delivery> {
+    let Opened::Sized { meta, body } = objects.origin.open(name, None).await? else {
+        return Err(Error::bad_gateway(format!("The origin gave no length for {name}.")));
+    };
+    let length = Meta::unpack(&meta).size;
+    payer.charge(1, length);
+    Ok(Delivery { source: Source::Miss, length, body: Body::from_origin(body) })
+}
+
+/// Fails unless the origin has vouched for the version recently enough.
+pub(crate) async fn confirm(
+    objects: &Arc<Objects>,
+    version: &Version,
+    want: Want,
+    payer: &Payer,
+    begun: Option<Pending>,
+) -> Result<()> {
+    let versions = &objects.store.versions;
+    if versions.is_vouched(version, want.since) {
+        return Ok(());
+    }
+    let (name, want) = (&version.name, Want { need: Need::Headers, ..want });
+    let pending = begun.unwrap_or_else(|| objects.begin(name, name.hash(), want, payer, || {}));
+    match objects.finish(name, want, payer, pending).await? {
+        Outcome::Found(found) if awning_core::same_etag(found.data.meta().etag, &version.etag) => {
+            versions.vouch(version, found.data.checked());
+            Ok(())
+        }
+        _ => Err(Error::precondition("If-Match")),
+    }
+}

@@ -1,0 +1,219 @@
+//! The tiers as fills see them: what is offered to which tier, and what a write takes away.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use awning_core::{ObjectName, Result, Version};
+use awning_tiers::{Admission, Data, Permit, Source, Tiers};
+use quick_cache::sync::Cache;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+use crate::fills::{Fill, FillPermit, Fills};
+use crate::transit::Transit;
+use crate::versions::Versions;
+use crate::{Found, Freshness, Intent, Outcome, Peers};
+
+/// How long an object's fill waits for memory in transit before its reads go to the origin themselves.
+pub(crate) const TRANSIT_WAIT: Duration = Duration::from_millis(250);
+const PREFETCHES_AT_ONCE: usize = 256;
+/// With this many entries' worth in transit, only one disk hit in `PROMOTED_ONE_IN` is offered to memory.
+const BUSY: u64 = 4;
+const PROMOTED_ONE_IN: u64 = 16;
+const SPILL: u64 = 16 << 20;
+
+/// What decides where a fill's bytes are offered.
+#[derive(Clone, Copy)]
+pub(crate) struct Purpose {
+    /// The hash by which jobs know them.
+    pub(crate) sample: u64,
+    /// Of the whole read that they are for. One that is larger than a tier would only flush it.
+    pub(crate) read_length: u64,
+    /// Whether they hold many samples, each of which will be read from them.
+    pub(crate) is_group: bool,
+}
+
+#[derive(Clone)]
+struct SpillWeight;
+
+impl quick_cache::Weighter<Arc<[u8]>, Data> for SpillWeight {
+    fn weight(&self, key: &Arc<[u8]>, data: &Data) -> u64 {
+        (key.len() + data.len() + 200) as u64
+    }
+}
+
+type Spill = Cache<Arc<[u8]>, Data, SpillWeight>;
+
+pub(crate) struct Store {
+    pub(crate) tiers: Arc<Tiers>,
+    pub(crate) freshness: Freshness,
+    pub(crate) transit: Transit,
+    pub(crate) versions: Versions,
+    pub(crate) peers: Option<Arc<dyn Peers>>,
+    fills: Arc<Fills>,
+    prefetching: Semaphore,
+    /// The latest parts of groups that the policy turned away. Without it, a policy that admits nothing
+    /// would have a group fetched again for each of its samples.
+    spill: Arc<Spill>,
+}
+
+/// A fill on its way through the tiers.
+struct Admitting {
+    permit: FillPermit,
+    source: Source,
+    first_blocks: Vec<Arc<Fill>>,
+    spill: Option<Arc<Spill>>,
+}
+
+impl Permit for Admitting {
+    fn key(&self) -> &Arc<[u8]> {
+        &self.permit.key
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.permit.is_revoked()
+    }
+
+    fn unless_revoked(&self, store: impl FnOnce()) {
+        self.permit.unless_revoked(store);
+    }
+
+    fn finish(self, mut data: Data) {
+        if let Some(spill) = self.spill.filter(|_| !data.is_in_memory()) {
+            // Without its share of the budget in transit, since the spill has a bound of its own.
+            data = Data::new(Vec::new(), data.to_bytes(0..data.len()), 0, None);
+            spill.insert(self.permit.key.clone(), data.clone());
+        }
+        let found = Found { data, source: self.source, first_blocks: self.first_blocks };
+        self.permit.finish(Ok(Outcome::Found(found)));
+    }
+}
+
+impl Store {
+    pub(crate) fn new(tiers: Arc<Tiers>, freshness: Freshness, peers: Option<Arc<dyn Peers>>) -> Self {
+        Self {
+            transit: Transit::new(tiers.memory_capacity()),
+            tiers,
+            freshness,
+            versions: Versions::new(),
+            peers,
+            fills: Arc::default(),
+            prefetching: Semaphore::new(PREFETCHES_AT_ONCE),
+            spill: Arc::new(Cache::with_weighter(64, SPILL, SpillWeight)),
+        }
+    }
+
+    /// A part that needs no fill.
+    #[inline]
+    pub(crate) fn at_hand(&self, hash: u64, key: &[u8]) -> Option<Data> {
+        self.tiers.in_memory(hash, key).or_else(|| self.spill.get(key))
+    }
+
+    pub(crate) fn join(&self, hash: u64, key: &[u8], intent: Intent) -> (Arc<Fill>, Option<FillPermit>) {
+        self.fills.join(hash, key, self.freshness.now(), intent)
+    }
+
+    /// Makes a prefetch wait its turn at the origin, unless its first read comes sooner.
+    pub(crate) async fn prefetch_turn(&self, permit: &FillPermit) -> Option<SemaphorePermit<'_>> {
+        if !permit.is_unclaimed() {
+            return None;
+        }
+        tokio::select! {
+            biased;
+            turn = self.prefetching.acquire() => turn.ok(),
+            _ = permit.wait_for_claim() => None,
+        }
+    }
+
+    /// Reads an entry's bytes from disk. If they are damaged, the entry is gone and `transit` comes back.
+    pub(crate) async fn load(
+        &self,
+        stored: &Data,
+        transit: OwnedSemaphorePermit,
+    ) -> Result<Data, OwnedSemaphorePermit> {
+        match self.tiers.load(stored).await {
+            Some(bytes) => {
+                Ok(Data::new(stored.packed_meta().to_vec(), bytes, stored.checked(), Some(transit)))
+            }
+            None => Err(transit),
+        }
+    }
+
+    /// Offers a fill's bytes to the tiers once they have a reader, and then gives them to the reads.
+    pub(crate) async fn keep(&self, permit: FillPermit, purpose: Purpose, data: Data, source: Source) {
+        if !permit.wait_for_claim().await {
+            return;
+        }
+        let nodes = self.peers.as_ref().map_or(1, |peers| peers.count()) as u64;
+        let is_passing = source == Source::Disk && !purpose.is_group && self.skips_promotion(&permit, &data);
+        let admission = Admission {
+            sample: purpose.sample,
+            to_memory: purpose.read_length <= self.tiers.memory_capacity() * nodes && !is_passing,
+            to_disk: source == Source::Miss && purpose.read_length < self.tiers.disk_capacity() * nodes,
+        };
+        let spill = purpose.is_group.then(|| self.spill.clone());
+        self.tiers.admit(Admitting { permit, source, first_blocks: Vec::new(), spill }, admission, data);
+    }
+
+    pub(crate) async fn keep_headers(
+        &self,
+        permit: FillPermit,
+        name: &ObjectName,
+        head: Data,
+        first_blocks: Vec<Arc<Fill>>,
+    ) {
+        if permit.wait_for_claim().await {
+            self.tiers.admit_headers(
+                Admitting { permit, source: Source::Miss, first_blocks, spill: None },
+                name,
+                head,
+            );
+        }
+    }
+
+    /// Offers bytes that are at hand anyway, and that no read waits for.
+    pub(crate) fn offer(&self, hash: u64, key: &[u8], admission: Admission, data: Data) {
+        if let (_, Some(permit)) = self.join(hash, key, Intent::Now) {
+            let admitting = Admitting { permit, source: Source::Hit, first_blocks: Vec::new(), spill: None };
+            self.tiers.admit(admitting, admission, data);
+        }
+    }
+
+    /// Copying a disk hit into a full partition costs more than reading it. So while other reads are under
+    /// way only some are offered, and an entry that is read often soon gets its turn.
+    fn skips_promotion(&self, permit: &FillPermit, data: &Data) -> bool {
+        let len = data.len() as u64;
+        self.transit.in_use() > BUSY * len.next_multiple_of(1024)
+            && self.tiers.is_full_for(permit.hash, len)
+            && fastrand::u64(..PROMOTED_ONE_IN) > 0
+    }
+
+    /// No read that begins after this sees what was known of the objects before it.
+    pub(crate) async fn forget(&self, names: &[ObjectName]) -> Result<()> {
+        let revoke = || {
+            for name in names {
+                self.fills.revoke(name.as_bytes());
+                self.versions.forget(name, self.freshness.now());
+            }
+        };
+        self.tiers.forget(names, revoke).await
+    }
+
+    /// The same for every object whose `bucket/key` starts so. Counts the entries.
+    pub(crate) async fn forget_prefix(&self, prefix: &str) -> Result<usize> {
+        let revoke = || {
+            self.fills.revoke_prefix(prefix.as_bytes());
+            self.versions.forget_prefix(prefix.as_bytes(), self.freshness.now());
+            self.spill.retain(|key, _| !key.starts_with(prefix.as_bytes()));
+        };
+        self.tiers.forget_prefix(prefix, revoke).await
+    }
+
+    /// For a version that the origin no longer has.
+    pub(crate) async fn forget_version(&self, version: &Version) {
+        let name = &version.name;
+        self.versions.forget(name, self.freshness.now());
+        if self.tiers.object(name, name.hash()).is_some_and(|known| known.meta().etag == version.etag) {
+            let _ = self.forget(std::slice::from_ref(name)).await;
+        }
+    }
+}

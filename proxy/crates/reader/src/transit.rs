@@ -1,0 +1,67 @@
+//! The budget for bytes that are fetched but not cached: fills, read-ahead and prefetch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use awning_tiers::BLOCK;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const LEAST: u64 = 48 << 20;
+
+pub(crate) struct Transit {
+    /// Counts KiB, and serves those who wait in order.
+    budget: Arc<Semaphore>,
+    size: u64,
+    /// Blocks that streams may hold beyond the one that each is sending.
+    read_ahead: Arc<Semaphore>,
+}
+
+impl Transit {
+    pub(crate) fn new(memory: u64) -> Self {
+        let size = LEAST.max(memory / 16);
+        Self {
+            budget: Arc::new(Semaphore::new((size >> 10) as usize)),
+            size,
+            read_ahead: Arc::new(Semaphore::new((size / 2 / BLOCK) as usize)),
+        }
+    }
+
+    fn free(&self) -> u64 {
+        (self.budget.available_permits() as u64) << 10
+    }
+
+    pub(crate) fn in_use(&self) -> u64 {
+        self.size.saturating_sub(self.free())
+    }
+
+    /// No one fill takes more than half, so that the largest can still run.
+    fn permits(&self, bytes: u64) -> u32 {
+        bytes.min(self.size / 2).div_ceil(1024) as u32
+    }
+
+    pub(crate) async fn reserve(&self, bytes: u64, patience: Duration) -> Option<OwnedSemaphorePermit> {
+        if let Ok(permit) = self.budget.clone().try_acquire_many_owned(self.permits(bytes)) {
+            return Some(permit);
+        }
+        let permit = self.budget.clone().acquire_many_owned(self.permits(bytes));
+        tokio::time::timeout(patience, permit).await.ok()?.ok()
+    }
+
+    /// A stream's blocks leave the last quarter alone, so that slow readers of large objects cannot starve
+    /// those of small ones.
+    pub(crate) fn reserve_for_stream(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        if self.free() <= self.size / 4 {
+            return None;
+        }
+        self.budget.clone().try_acquire_many_owned(self.permits(bytes)).ok()
+    }
+
+    pub(crate) fn read_ahead_turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.read_ahead.clone().try_acquire_owned().ok()
+    }
+
+    /// The bytes that one job may have fetched ahead just now.
+    pub(crate) fn prefetch_room(&self) -> u64 {
+        if self.free() > self.size / 2 { self.size / 4 } else { 0 }
+    }
+}

@@ -1,0 +1,191 @@
+//! Follows a job through the groups of its plan: each one's uses left, and which to prefetch next.
+//!
+//! Progress is the count of groups that have had their first read. So ranks and loader workers may run out
+//! of order, and a node of a cluster can follow by its own groups alone. Nothing here takes a lock.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use awning_core::policy::GroupId;
+
+use crate::{Groups, Plan};
+
+/// Prefetch begins with this many groups, and then runs at most twice as far ahead as the job has come.
+/// So the first batch does not compete with it.
+const FIRST_AHEAD: usize = 4;
+
+#[derive(Default)]
+struct Visit {
+    uses: u32,
+    left: AtomicU32,
+    /// About the position of its first draw, from the start of the deal.
+    due: u32,
+    /// Its samples that have come from the origin and have not been read yet.
+    unread: AtomicU32,
+}
+
+pub struct GroupSchedule {
+    /// By group.
+    visits: Vec<Visit>,
+    /// The groups that have uses, by their first draw, and the bytes of those before each.
+    order: Vec<GroupId>,
+    bytes_before: Vec<u64>,
+    /// The time, shared by all jobs, at which the deal began.
+    begins: u64,
+    started: AtomicU32,
+    finished: AtomicU32,
+    prefetched: AtomicU32,
+}
+
+impl GroupSchedule {
+    /// Covers the plan's runs from `start` on, and its listed draws too if `with_listed`.
+    pub(crate) fn new(
+        plan: &Plan,
+        groups: &Groups,
+        start: u32,
+        with_listed: bool,
+        begins: u64,
+        is_foreign: &dyn Fn(GroupId) -> bool,
+    ) -> Self {
+        let mut visits: Vec<Visit> =
+            (0..groups.len()).map(|_| Visit { due: u32::MAX, ..Visit::default() }).collect();
+        let mut add = |group: GroupId, uses: u32, position: u32| {
+            let visit = &mut visits[group as usize];
+            visit.uses += uses;
+            visit.due = visit.due.min(position.saturating_sub(start));
+        };
+        if with_listed {
+            for (position, &id) in (0..).zip(plan.listed()).skip(start as usize) {
+                add(groups.of(id), 1, position);
+            }
+        }
+        let (runs, listed) = (&plan.runs, plan.listed as u32);
+        if !runs.is_empty() && (start as usize) < plan.size() {
+            let (current, later) = runs.rest(start.saturating_sub(listed));
+            for id in current {
+                add(groups.of(id), 1, listed.max(start));
+            }
+            for (number, draws) in later {
+                let run = runs.runs()[number];
+                let position = listed + runs.draws_entered_before(runs.round_of(number, draws.start));
+                let group = groups.of(run.first);
+                if run.first + run.count <= groups.samples(group).end {
+                    add(group, draws.len() as u32, position);
+                } else {
+                    // It was planned for a cache of another size, and so for other groups.
+                    draws.for_each(|draw| add(groups.of(runs.sample(number, draw)), 1, position));
+                }
+            }
+        }
+        let mut order = Vec::new();
+        for (group, visit) in (0..).zip(&mut visits).filter(|(_, visit)| visit.uses > 0) {
+            if !is_foreign(group) {
+                *visit.left.get_mut() = visit.uses;
+                order.push(group);
+            }
+        }
+        order.sort_by_key(|&group| visits[group as usize].due);
+        let mut bytes_before = vec![0];
+        for &group in &order {
+            bytes_before.push(bytes_before[bytes_before.len() - 1] + u64::from(groups.sizes[group as usize]));
+        }
+        let zero = || AtomicU32::new(0);
+        Self { visits, order, bytes_before, begins, started: zero(), finished: zero(), prefetched: zero() }
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.finished.load(Relaxed) as usize == self.order.len()
+    }
+
+    /// About how many draws have been read.
+    pub(crate) fn read(&self) -> u32 {
+        let latest = (self.started.load(Relaxed) as usize).checked_sub(1);
+        latest.map_or(0, |at| self.visits[self.order[at] as usize].due)
+    }
+
+    /// The group's uses left and the time of its first, if it has any left.
+    pub fn uses(&self, group: GroupId) -> Option<(u32, u64)> {
+        let visit = &self.visits[group as usize];
+        let left = visit.left.load(Relaxed);
+        (left > 0).then(|| (left, self.begins + u64::from(visit.due)))
+    }
+
+    /// Counts a read of one of its samples, and says whether that was the group's last use.
+    pub fn consume(&self, group: GroupId) -> bool {
+        let visit = &self.visits[group as usize];
+        let Ok(before) = visit.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) else {
+            return false;
+        };
+        if before == visit.uses {
+            self.started.fetch_add(1, Relaxed);
+        }
+        if before == 1 {
+            self.finished.fetch_add(1, Relaxed);
+        }
+        before == 1
+    }
+
+    /// Says whether a read that is about to begin is a sample's first since its group came from the origin.
+    /// `is_cached` is asked at the group's first read.
+    pub fn take_unread(&self, group: GroupId, samples: u32, is_cached: impl FnOnce() -> bool) -> bool {
+        let visit = &self.visits[group as usize];
+        if visit.left.load(Relaxed) == visit.uses && !is_cached() {
+            visit.unread.store(samples.min(visit.uses), Relaxed);
+        }
+        visit.unread.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    /// The groups that have come within `room` bytes of the job, and at least one. Each is given once.
+    pub fn take_due(&self, room: u64) -> Vec<GroupId> {
+        let started = self.started.load(Relaxed) as usize;
+        let reach = self.bytes_before.partition_point(|&bytes| bytes < self.bytes_before[started] + room);
+        let until = reach.min(3 * started + FIRST_AHEAD).min(self.order.len());
+        let from = self.prefetched.fetch_max(until as u32, Relaxed) as usize;
+        let is_unread = |group: &GroupId| {
+            let visit = &self.visits[*group as usize];
+            visit.left.load(Relaxed) == visit.uses
+        };
+        self.order[from.min(until)..until].iter().copied().filter(is_unread).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use awning_core::policy::Draws;
+
+    use super::*;
+    use crate::runs::Run;
+    use crate::{Deal, Runs};
+
+    /// Twenty runs of ten samples, last first, and groups of this size.
+    fn planned(group_size: u32) -> (Plan, Groups) {
+        let run = |at| Run { first: 190 - 10 * at, count: 10, draws: 10, enter: at, stay: 4 };
+        let runs = Runs::new(1, (0..20).map(run).collect()).unwrap();
+        let mut groups = Groups::default();
+        (0..200 / group_size).for_each(|_| groups.push(group_size, 100, false));
+        (Plan::new(0, String::new(), 200, Draws::default(), 0, runs).unwrap(), groups)
+    }
+
+    #[test]
+    fn a_resumed_plan_spends_every_group_exactly_whatever_their_size() {
+        for (group_size, start) in [(10, 0), (10, 77), (4, 77), (25, 199)] {
+            let (plan, groups) = planned(group_size);
+            let schedule = GroupSchedule::new(&plan, &groups, start, false, 0, &|_| false);
+            for id in plan.share(Deal { start, world: 1 }, 0, usize::MAX).ids {
+                assert!(!schedule.is_finished() && schedule.uses(groups.of(id)).is_some());
+                schedule.consume(groups.of(id));
+            }
+            assert!(schedule.is_finished());
+        }
+    }
+
+    #[test]
+    fn prefetch_gives_each_own_group_once_in_the_plans_order_and_within_its_room() {
+        let (plan, groups) = planned(10);
+        let schedule = GroupSchedule::new(&plan, &groups, 0, false, 0, &|group| group == 17);
+        schedule.consume(19);
+        assert_eq!((schedule.take_due(300), schedule.take_due(300)), (vec![18, 16, 15], vec![]));
+        schedule.consume(18);
+        assert_eq!(schedule.take_due(300), [14]);
+    }
+}
