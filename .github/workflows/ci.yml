@@ -22,6 +22,9 @@ jobs:
       options: --init --privileged
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The tests take the released package and policies from the history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
