@@ -122,12 +122,14 @@ def test_a_write_through_a_node_without_valkey_reaches_a_node_that_joined_since(
 
     def overwrite(key):
         newcomer.s3.get(bucket, key).ok()
-        if lost.s3.put(bucket, key, b"new").status != 503:
-            assert newcomer.s3.get(bucket, key).body == b"new"
+        written = lost.s3.put(bucket, key, b"new")
+        return written.status, newcomer.s3.get(bucket, key).body
 
     # All at once, since each write waits for Valkey in vain.
     with ThreadPoolExecutor(len(keys)) as pool:
-        list(pool.map(overwrite, keys))
+        outcomes = set(pool.map(overwrite, keys))
+    # A write may be refused, but if all were, this would show nothing.
+    assert {(status, body) for status, body in outcomes if status != 503} == {(200, b"new")}
     newcomer.stop()
 
 

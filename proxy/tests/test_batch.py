@@ -44,7 +44,7 @@ def test_a_key_never_leads_out_of_its_bucket(proxy, origin):
     keys = [f"../{other}/secret", str(origin / other / "secret")]
     reply = proxy.post("/batch", {"bucket": bucket, "keys": keys})
     assert body_of("secret") not in reply.body
-    assert reply.status == 400 or all(frame.status >= 400 for frame in frames(reply))
+    assert reply.status == 400 or [frame.status >= 400 for frame in frames(reply)] == [True] * 2
 
 
 def test_no_items_is_an_empty_reply(proxy, origin):

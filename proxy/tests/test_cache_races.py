@@ -41,7 +41,7 @@ def test_a_miss_in_flight_does_not_outlive_a_write(faulty_store, faulty, size, w
     hold = Hold()
     faulty.inject(hold, "GET", "k", times=1)
     with ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(store.body_or_failure, "k", {"range": "bytes=0-999"})
+        slow = pool.submit(store.get, "k", {"range": "bytes=0-999"})
         try:
             assert hold.reached.wait(60)
             if write == "invalidate":
@@ -54,7 +54,9 @@ def test_a_miss_in_flight_does_not_outlive_a_write(faulty_store, faulty, size, w
         finally:
             hold.release.set()
         # It overlapped the write, so it may see either side of it.
-        assert slow.exception() or slow.result() in (old[:1000], new[:1000], None)
+        response = slow.result()
+        either_side = [(206, old[:1000]), (404, None) if expected is None else (206, new[:1000])]
+        assert (response.status, response.body if response.status < 300 else None) in either_side
     assert current(store) == current(store) == expected
 
 
@@ -66,10 +68,11 @@ def test_a_late_answer_from_before_a_write_is_not_cached(faulty_store, faulty, r
     faulty.inject(hold, times=1)
     reads = {"GET": lambda: store.get("k"), "HEAD": lambda: store.head("k"), "LIST": store.page}
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(reads[read])
+        late = pool.submit(reads[read])
         assert hold.reached.wait(60)
         written = store.put("k", b"newer")
         hold.release.set()
+    late.result().ok()
     assert store.head("k").etag == store.page().xml().findtext("Contents/ETag") == written.etag
     assert store.get("k").body == b"newer"
 

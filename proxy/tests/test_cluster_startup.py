@@ -100,6 +100,7 @@ def test_a_wrong_setting_is_named(refusal, flags, named):
 
 def test_no_secret_shows_in_valkey_or_on_the_admin_port(member, valkey):
     keys = valkey.call("KEYS", "*").splitlines()
+    assert "{awning}:settings" in keys
     assert all(key.startswith("{awning}:") for key in keys)
     assert SECRET not in valkey.call("HGETALL", "{awning}:settings")
     shown = str(member.status()) + member.metrics().text + member.log

@@ -135,13 +135,20 @@ def test_a_grafana_panel_has_data(watched, title):
 
 
 @pytest.mark.parametrize("name", ALERTS)
-def test_an_alert_reads_real_metrics_and_is_quiet_while_all_is_well(watched, name):
+def test_an_alert_reads_real_metrics(watched, name):
     _, query = watched
     expression = ALERTS[name]["expr"]
-    for metric in re.findall(r"\bawning_\w+|\bup\{.*?\}", expression):
+    metrics = re.findall(r"\bawning_\w+|\bup\{.*?\}", expression)
+    assert metrics
+    for metric in metrics:
         assert query(metric), metric
-    # A loaded machine may truly be slow, or miss a scrape.
-    assert query(expression) == [] or name in ("AwningSlowReads", "AwningDown")
+
+
+# A loaded machine may truly be slow, or miss a scrape.
+@pytest.mark.parametrize("name", sorted(set(ALERTS) - {"AwningSlowReads", "AwningDown"}))
+def test_an_alert_is_quiet_while_all_is_well(watched, name):
+    _, query = watched
+    assert query(ALERTS[name]["expr"]) == []
 
 
 def test_each_alert_fires_in_its_own_trouble_and_no_other(tmp_path):

@@ -178,7 +178,7 @@ def test_a_fault_in_several_partitions_goes_back_one_policy(serve, origin):
     with Reader(proxy) as reader:
         reader.epoch(bucket, numbered(300), SIZE)
     assert (policy_of(proxy)["name"], policy_of(proxy)["generation"]) == ("lru", 4)
-    assert all(partition["evictions"] > 0 for partition in proxy.status()["partitions"])
+    assert [partition["evictions"] > 0 for partition in proxy.status()["partitions"]] == [True] * 2
 
 
 def test_with_no_earlier_policy_the_native_one_takes_over(serve, origin, bucket, samples):
