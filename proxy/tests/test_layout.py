@@ -20,7 +20,7 @@ CRATES = [
     *["s3", "admin"],
     *["node", "engine", "jobs", "reader", "tiers", "formats"],
     *["sim", "wasm", "cluster", "origin", "sampling", "disk", "cache", "numa"],
-    *["core", "fuzz"],
+    *["testing", "core", "fuzz"],
 ]
 
 COMMENT_OR_LITERAL = re.compile(
