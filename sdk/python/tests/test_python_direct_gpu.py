@@ -6,7 +6,7 @@ machine with a GPU shows that cuFile works.
 
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -29,18 +29,18 @@ class Kvikio:
     def __init__(self, library=True, driver=True, allow_compat=True, file_system=True):
         self.library, self.file_system = library, file_system
         self.settings = {"is_gds_available": driver, "allow_compat_mode": allow_compat}
-        self.settings |= {"compat_mode": "auto", "gds_threshold": 16384}
+        self.settings |= {"compat_mode": "auto", "gds_threshold": 16384, "num_threads": 1}
+        self.in_flight, self.interrupt = 0, False
 
     def get(self, name):
         return self.settings[name]
 
-    @contextmanager
     def set(self, name, value):
-        before, self.settings[name] = self.settings[name], value
-        try:
-            yield
-        finally:
-            self.settings[name] = before
+        """Takes effect at once, and is undone only at the end of a `with`."""
+        undo = ExitStack()
+        undo.callback(self.settings.update, {name: self.settings[name]})
+        self.settings[name] = value
+        return undo
 
     def is_compat_mode_preferred(self):
         return not self.library
@@ -52,7 +52,15 @@ class Kvikio:
 
         def pread(tensor, size, offset):
             assert (self.settings["gds_threshold"], size % 4096, offset % 4096) == (0, 0, 0)
-            return SimpleNamespace(get=lambda: os.preadv(descriptor, [tensor.numpy()], offset))
+            self.in_flight += 1
+            return SimpleNamespace(get=lambda: finish(tensor, offset))
+
+        def finish(tensor, offset):
+            self.in_flight -= 1
+            if self.interrupt:
+                self.interrupt = False
+                raise KeyboardInterrupt
+            return os.preadv(descriptor, [tensor.numpy()], offset)
 
         return SimpleNamespace(pread=pread, close=lambda: os.close(descriptor))
 
@@ -74,10 +82,12 @@ def read(store, monkeypatch):
     def with_kvikio(kvikio, **options):
         for name in ("kvikio", "kvikio.defaults", "kvikio.cufile_driver"):
             monkeypatch.setitem(sys.modules, name, kvikio)
+        _gpu._find_cufile.cache_clear()
         reader = awning.DirectReader(store.name, client=awning.Client(store.proxy.url), **options)
         return reader.read_into(KEYS, torch.zeros(ROOM, dtype=torch.uint8))
 
-    return with_kvikio
+    yield with_kvikio
+    _gpu._find_cufile.cache_clear()
 
 
 def test_only_a_read_that_must_have_used_gpudirect_is_called_so(read, monkeypatch):
@@ -108,3 +118,34 @@ def test_a_failed_cufile_read_is_noticed_without_a_checksum(store, read, damage)
     damage(places(store.proxy, store.name, KEYS)[0]["extents"][0]["file"])
     batch = read(Kvikio(), verify="lease-only")
     assert (bytes_of(batch) == BODIES, set(batch.paths)) == (True, {"http"})
+
+
+def test_a_kvikio_before_25_04_is_passed_over_with_a_warning(read, caplog):
+    old = SimpleNamespace(__spec__=Kvikio.__spec__, __version__="25.02.01", CuFile=Mock())
+    batch = read(old)
+    assert (set(batch.paths), bytes_of(batch) == BODIES) == ({"o_direct"}, True)
+    assert "25.02.01 is older than 25.04" in caplog.text
+
+
+def test_a_kvikio_that_does_not_load_is_passed_over_with_a_warning(read, monkeypatch, caplog):
+    read(None)
+    assert "KvikIO" not in caplog.text
+    monkeypatch.setattr(_gpu, "import_module", Mock(side_effect=ImportError("no libnvcomp.so.4")))
+    batch = read(Kvikio())
+    assert (set(batch.paths), bytes_of(batch) == BODIES) == ({"o_direct"}, True)
+    assert "no libnvcomp.so.4" in caplog.text
+
+
+def test_threads_grow_kvikios_pool_and_never_shrink_it(read):
+    kvikio = Kvikio()
+    for threads, pool in (6, 6), (2, 6), (8, 8):
+        read(kvikio, threads=threads)
+        assert kvikio.settings["num_threads"] == pool
+
+
+def test_no_cufile_read_outlives_an_interrupted_call(read):
+    kvikio = Kvikio()
+    kvikio.interrupt = True
+    with pytest.raises(KeyboardInterrupt):
+        read(kvikio)
+    assert kvikio.in_flight == 0

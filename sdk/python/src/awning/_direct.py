@@ -63,7 +63,7 @@ class DirectReader:
         client: The proxy, for a bucket. A job knows its own.
         verify: `"checksum"` checks every byte and the lease, and needs the `xxhash` package.
             `"lease-only"` trusts the drive, so damage on it goes unseen.
-        threads: How many reads into host memory may be in flight.
+        threads: How many reads may be in flight. KvikIO's pool is grown to this many threads.
     """
 
     def __init__(

@@ -1,19 +1,20 @@
 """Reading extents of the disk tier into GPU memory: through cuFile if KvikIO is installed.
 
-Without KvikIO they are read into pinned host memory, and copied.
+Without a KvikIO that works, they are read into pinned host memory, and copied.
 """
 
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 
 from ._host import Digest, Extent, HostTarget, Outcome, ReadPath, aligned, flat_bytes, host_buffer
+from ._log import logger
 
 # KvikIO's settings are the whole process's.
 _settings_lock = threading.Lock()
@@ -33,7 +34,8 @@ class GpuTarget:
 
     def load(self, extents: Sequence[Extent], digest: Digest | None) -> list[Outcome]:
         used = self.bytes[: extents[-1].at + aligned(extents[-1].length)]
-        if find_spec("kvikio") is None:
+        cufile = _find_cufile()
+        if cufile is None:
             staging = self._staging(len(used))
             outcomes = staging.load(extents, digest)
             used.copy_(staging.bytes)
@@ -41,7 +43,7 @@ class GpuTarget:
 
         # cuFile does not wait for kernels that still use the buffer.
         torch.cuda.current_stream(used.device).synchronize()
-        outcomes = _CuFile().read(extents, used)
+        outcomes = cufile.read(extents, used, self._threads)
         if digest is None:
             return outcomes
         # The checksum is computed on the CPU, from what the GPU really holds.
@@ -59,26 +61,40 @@ class GpuTarget:
         return HostTarget(host_buffer(size, pinned=True), self._threads)
 
 
+@cache
+def _find_cufile() -> "_CuFile | None":
+    try:
+        return _CuFile()
+    except (ImportError, OSError, RuntimeError) as error:
+        if not (isinstance(error, ModuleNotFoundError) and error.name == "kvikio"):
+            logger.warning("KvikIO cannot be used, so reads go through pinned memory: %s", error)
+        return None
+
+
 class _CuFile:
     """KvikIO, made to show when it does not use GPUDirect Storage."""
 
     def __init__(self) -> None:
         self._kvikio = import_module("kvikio")
         self._defaults = import_module("kvikio.defaults")
+        if not hasattr(self._defaults, "set"):
+            raise ImportError(f"version {self._kvikio.__version__} is older than 25.04")
         self._driver = import_module("kvikio.cufile_driver")
 
-    def read(self, extents: Sequence[Extent], memory: torch.Tensor) -> list[Outcome]:
+    def read(self, extents: Sequence[Extent], memory: torch.Tensor, threads: int) -> list[Outcome]:
         outcomes: list[Outcome] = []
         reads: dict[int, Any] = {}
-        with ExitStack() as stack:
-            files: dict[str, tuple[Any, ReadPath]] = {}
+        files: dict[str, tuple[Any, ReadPath]] = {}
+        try:
             # Under the threshold, KvikIO would take a read through host memory without a word.
             with _settings_lock, self._defaults.set("gds_threshold", 0):
+                # Its pool starts with one thread. A larger one that the process chose is kept.
+                if self._defaults.get("num_threads") < threads:
+                    self._defaults.set("num_threads", threads)
                 for number, extent in enumerate(extents):
                     try:
                         if extent.file not in files:
                             files[extent.file] = self._open(extent.file)
-                            stack.callback(files[extent.file][0].close)
                         file, path = files[extent.file]
                         size = aligned(extent.length)
                         space = memory[extent.at : extent.at + size]
@@ -86,11 +102,18 @@ class _CuFile:
                         outcomes.append(path)
                     except (RuntimeError, OSError) as error:
                         outcomes.append(OSError(f"{extent.file}: {error}"))
-            for number, future in reads.items():
+            for number in list(reads):
                 try:
-                    extents[number].check(future.get(), None, None)
+                    extents[number].check(reads.pop(number).get(), None, None)
                 except (RuntimeError, OSError) as error:
                     outcomes[number] = OSError(f"{extents[number].file}: {error}")
+        finally:
+            # Even after an interrupt, no read may write to a buffer that the caller has back.
+            for future in reads.values():
+                with suppress(RuntimeError, OSError):
+                    future.get()
+            for file, _ in files.values():
+                file.close()
         return outcomes
 
     def _open(self, name: str) -> tuple[Any, ReadPath]:
