@@ -66,6 +66,11 @@ def test_each_service_leads_to_its_pods_ports(kind, name):
     assert (service.get("internalTrafficPolicy") == "Local") == (kind == "DaemonSet")
 
 
+def test_the_daemonset_runs_under_a_service_account_that_the_manifests_make():
+    pod = RESOURCES["DaemonSet", "awning"]["spec"]["template"]["spec"]
+    assert ("ServiceAccount", pod["serviceAccountName"]) in RESOURCES
+
+
 def test_a_node_with_the_daemonsets_settings_joins(root, tmp_path):
     (container,) = RESOURCES["DaemonSet", "awning"]["spec"]["template"]["spec"]["containers"]
     listen = f"127.0.0.1:{free_port()}"

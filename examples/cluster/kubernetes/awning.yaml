@@ -1,4 +1,13 @@
 # A proxy on every machine. Pods read from http://awning:8640, and reach the one on their own.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: awning
+  # On EKS, name the role that may read the origin:
+  # annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::ACCOUNT:role/ROLE"}
+# Awning never calls Kubernetes' API. The token for AWS is mounted apart from this one.
+automountServiceAccountToken: false
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,6 +22,7 @@ spec:
     metadata:
       labels: {app: awning}
     spec:
+      serviceAccountName: awning
       # Or a Service named awning would put AWNING_PORT and the like into the environment.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 35
