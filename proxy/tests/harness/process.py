@@ -37,10 +37,10 @@ def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return {**kept, **ISOLATION, **(extra or {})}
 
 
-def awning_command(*args: object) -> list[str]:
-    if not BINARY.is_file():
-        raise FileNotFoundError(f"{BINARY} is missing: run `cargo build --release`")
-    return [str(BINARY), *map(str, args)]
+def awning_command(*args: object, binary: Path = BINARY) -> list[str]:
+    if not binary.is_file():
+        raise FileNotFoundError(f"{binary} is missing: run `cargo build --release`")
+    return [str(binary), *map(str, args)]
 
 
 def run_awning(

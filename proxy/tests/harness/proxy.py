@@ -14,7 +14,7 @@ from typing import Any, Self
 from harness.client import Client, Headers, Response
 from harness.faults import Server
 from harness.metrics import Metrics
-from harness.process import awning_command, clean_env, reserved_port, run_awning
+from harness.process import BINARY, awning_command, clean_env, reserved_port, run_awning
 from harness.signing import Keys
 from harness.tls import Certificate
 
@@ -38,12 +38,14 @@ class Proxy:
         tls: Certificate | None = None,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        binary: Path = BINARY,
         **flags: object,
     ) -> None:
         self.keys = keys
         self.admin_token = admin_token
         self.ca = tls.ca if tls else None
         self.cwd = cwd
+        self.binary = binary
         self.env: dict[str, str] = {}
         self.flags: dict[str, object] = {**DEFAULT_FLAGS, "origin": origin}
         if not isinstance(origin, Path | str | None):
@@ -69,7 +71,7 @@ class Proxy:
                 holder = self._ports.enter_context(reserved_port())
                 self.flags[flag] = f"127.0.0.1:{holder.getsockname()[1]}"
         self.process = subprocess.Popen(
-            awning_command("serve", *command_line(self.flags)),
+            awning_command("serve", *command_line(self.flags), binary=self.binary),
             env=clean_env(self.env),
             cwd=self.cwd,
             stdin=subprocess.DEVNULL,
