@@ -1,6 +1,6 @@
 """The logic of reads into GPU memory, with a CPU tensor as the GPU and a stand-in for KvikIO.
 
-This shows which path is reported and what is verified. Only `python -m awning.check_direct` on a
+This shows which path is reported and what is verified. Only `proxy/benches/run gpu` on a
 machine with a GPU shows that cuFile works.
 """
 
