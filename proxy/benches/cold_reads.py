@@ -4,24 +4,19 @@ import argparse
 import json
 import random
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from socketserver import StreamRequestHandler, ThreadingTCPServer
 from statistics import median
 
 from comparison.rounds import ratios, spread, turns
-from slow_origin.server import Bucket
 
 from harness import KIB, MIB, Client, Minio, Proxy, run_awning
+from harness.cloud import Limits, cloud_origin
 from harness.usage import cpu_seconds
 
 SMALL = 110 * KIB
 # Seconds to the first byte, and bytes a second on each connection.
 SLOW_ORIGINS = [(0.03, 50 * MIB), (0.1, 50 * MIB)]
-PIECE = 256 * KIB
 WAYS = ["direct", "proxied"]
 FILLERS = 1000
 # The proxy's memory, and how many other objects it has read before.
@@ -72,33 +67,6 @@ def small_objects(count: int, rounds: int) -> None:
         print(f"{median(cpu[way]):.0f} µs {way}")
 
 
-@contextmanager
-def throttled(bucket: Bucket, latency: float, rate: float) -> Iterator[str]:
-    """An origin whose every connection is slow, however many there are."""
-
-    class Handler(StreamRequestHandler):
-        disable_nagle_algorithm = True
-
-        def handle(self) -> None:
-            with suppress(ConnectionError):
-                while head := b"".join(iter(lambda: self.rfile.readline() or b"\r\n", b"\r\n")):
-                    begins, answer = time.monotonic() + latency, memoryview(bucket.answer(head))
-                    for at in range(0, len(answer), PIECE):
-                        time.sleep(max(0, begins + at / rate - time.monotonic()))
-                        self.wfile.write(answer[at : at + PIECE])
-
-    class Server(ThreadingTCPServer):
-        daemon_threads = True
-        request_queue_size = 1024
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
-
-
 def download(client: Client, expected: bytes) -> float:
     """Returns objects a second."""
     began = time.monotonic()
@@ -111,13 +79,13 @@ def download(client: Client, expected: bytes) -> float:
 
 def large_object(mebibytes: int, rounds: int) -> None:
     body = b"".join(random.randbytes(MIB) for _ in range(mebibytes))
-    bucket = Bucket({"large": body})
     for latency, rate in SLOW_ORIGINS:
         rates: dict[str, list[float]] = {way: [] for way in WAYS}
-        with throttled(bucket, latency, rate) as url, Proxy(url, memory="1GiB") as proxy:
+        limits = Limits(first_byte=latency, connection=rate)
+        with cloud_origin({"large": body}, limits) as slow, Proxy(slow, memory="1GiB") as proxy:
             for way in turns(WAYS, rounds):
                 proxy.invalidate("bench")
-                rates[way].append(download(Client(url) if way == "direct" else proxy.s3, body))
+                rates[way].append(download(Client(slow.url) if way == "direct" else proxy.s3, body))
         origin = f"{latency * 1000:.0f} ms, {rate / MIB:.0f} MiB/s a connection"
         print(row(f"One object of {mebibytes} MiB; {origin}", len(body), rates))
 

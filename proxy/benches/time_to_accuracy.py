@@ -18,12 +18,12 @@ import torch
 from matplotlib.figure import Figure
 from quickstart.fashion_mnist import BUCKET, DEBIAN_FOLDER, HEADER, PREFIX, Split
 from slow_origin.readers import KEYS, REGION, Boto3, Connector, Obstore
-from slow_origin.server import Origin, slow_origin
 from slow_origin.training import BATCH, Curve, collate, pair, train
 from torch.utils.data import DataLoader
 
 import awning
 from harness import Proxy, clean_env
+from harness.cloud import Limits, Origin, cloud_origin
 
 URL = f"s3://{BUCKET}/{PREFIX}"
 DIRECT = {"boto3": Boto3, "s3torchconnector": Connector, "obstore": Obstore}
@@ -109,17 +109,17 @@ def main() -> None:
         for index, label in enumerate(split.labels[: args.images])
     }
     curves, fetches = {}, {}
-    with slow_origin(objects, args.latency) as origin:
+    with cloud_origin(objects, Limits(args.latency, listing_page=args.latency)) as origin:
         for reader in args.readers:
             if reader in DIRECT:
-                before = origin.fetches()
+                before = origin.counts().gets
                 curves[reader] = in_a_new_process(reader, origin.url, args)
             else:
                 memory = round(cost_of_an_image(origin, min(objects)) * args.images / 10)
-                before = origin.fetches()
+                before = origin.counts().gets
                 with Proxy(origin.url, memory=memory, env=keys) as proxy:
                     curves[reader] = in_a_new_process(reader, proxy.url, args)
-            fetches[reader] = origin.fetches() - before
+            fetches[reader] = origin.counts().gets - before
             print(f"{title(reader)}: {curves[reader].seconds[-1]:.1f} s")
 
     target = min(max(curve.accuracy) for curve in curves.values())

@@ -1,1 +1,1 @@
-"""An origin that is far away, and the ways to train from it."""
+"""The ways to train on loose objects from an origin that is far away."""
