@@ -19,6 +19,7 @@ from ._errors import AwningError, SampleError, UnavailableError
 from ._host import host_buffer
 from ._job import Job
 from ._plan import Plan
+from ._start import start
 
 __all__ = [
     "AwningError",
@@ -36,6 +37,7 @@ __all__ = [
     "TarDataset",
     "UnavailableError",
     "host_buffer",
+    "start",
 ]
 
 if TYPE_CHECKING:

@@ -13,6 +13,13 @@ from ._signing import find_signer
 from ._transport import Transport
 
 _DEFAULT_ENDPOINT = "http://127.0.0.1:8640"
+_started: tuple[str, str, str] | None = None
+
+
+def use_by_default(endpoint: str, access_key: str, secret_key: str) -> None:
+    """Make this the proxy of every later client that is given no endpoint."""
+    global _started
+    _started = (endpoint, access_key, secret_key)
 
 
 class Client:
@@ -21,8 +28,8 @@ class Client:
     Threads may share a client, and it survives fork and pickle.
 
     Args:
-        endpoint: The proxy's data port, or its socket as `unix:///path`. By default
-            `AWNING_ENDPOINT`, or `http://127.0.0.1:8640`.
+        endpoint: The proxy's data port, or its socket as `unix:///path`. By default that of
+            `awning.start`, or `AWNING_ENDPOINT`, or `http://127.0.0.1:8640`.
         access_key: With `secret_key`, signs requests. By default `AWNING_ACCESS_KEY` and
             `AWNING_SECRET_KEY`, or `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or none.
         ca_bundle: A PEM file of authorities to trust. By default `AWS_CA_BUNDLE`, or the system's.
@@ -38,6 +45,8 @@ class Client:
         ca_bundle: str | os.PathLike[str] | None = None,
         timeout: float = 60.0,
     ) -> None:
+        if _started and endpoint in (None, _started[0]):
+            endpoint, access_key, secret_key = _started
         self._transport = Transport(
             endpoint or os.environ.get("AWNING_ENDPOINT") or _DEFAULT_ENDPOINT,
             find_signer(access_key, secret_key),
