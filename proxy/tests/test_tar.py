@@ -3,10 +3,13 @@
 import gzip
 import io
 import random
+import subprocess
 import tarfile
 
 import pytest
+import webdataset
 from samples import Job, body_of, frames, reads, shard, unique, write
+from sharded import refusal
 
 from harness import MIB
 
@@ -152,6 +155,8 @@ BAD_SHARDS = {
     "compressed": gzip.compress(GOOD),
     "cut-in-a-member": GOOD[:1000],
     "cut-in-a-header": GOOD[:1600],
+    "cut-between-members": GOOD[: 2 * 2560],
+    "two-archives-joined": GOOD + shard(members(1, stem="t")),
     "bad-checksum": GOOD[:1536] + b"X" + GOOD[1537:],
 }
 
@@ -169,3 +174,105 @@ def test_no_samples_and_a_missing_shard_are_refused(proxy, origin):
     definition = {"job": unique("job"), "bucket": bucket, "format": "tar"}
     assert proxy.post("/job", definition).error == INVALID
     assert proxy.post("/job", definition | {"keys": ["absent.tar"]}).error == (404, "NoSuchKey")
+
+
+def archive_of(*listed):
+    """A shard whose members hold their own names, which may repeat. A `TarInfo` goes in as is."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for member in listed:
+            if isinstance(member, tarfile.TarInfo):
+                archive.addfile(member)
+            else:
+                info = tarfile.TarInfo(member)
+                info.size = len(member)
+                archive.addfile(info, io.BytesIO(member.encode()))
+    return buffer.getvalue()
+
+
+def link(name, kind):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = kind, "first.jpg"
+    return info
+
+
+AMBIGUOUS = {
+    "repeated": ["twin.jpg", "twin.cls", "twin.jpg", "twin.cls"],
+    "repeated-in-another-case": ["twin.jpg", "twin.JPG"],
+    "apart": ["twin.jpg", "other.jpg", "twin.cls", "other.cls"],
+    "hard-link": ["first.jpg", link("twin.jpg", tarfile.LNKTYPE), "twin.cls"],
+    "symbolic-link": ["first.jpg", link("twin.jpg", tarfile.SYMTYPE), "twin.cls"],
+}
+
+
+@pytest.mark.parametrize("kind", AMBIGUOUS)
+def test_members_that_would_merge_split_or_lose_a_sample_are_refused_by_name(proxy, origin, kind):
+    bucket = write(origin, unique("data"), {"odd.tar": archive_of(*AMBIGUOUS[kind])})
+    message = refusal(proxy, bucket, format="tar")
+    assert "odd.tar" in message
+    assert "twin" in message
+
+
+@pytest.mark.parametrize("version", [None, "0.0", "0.1", "1.0"])
+def test_a_sparse_member_is_refused_by_name(proxy, origin, tmp_path, version):
+    with open(tmp_path / "holes.bin", "wb") as file:
+        file.seek(MIB)
+        file.write(b"end")
+    flags = ["--format=pax", f"--sparse-version={version}"] if version else ["--format=gnu"]
+    command = ["tar", "--create", "--sparse", *flags, "--file=-", "holes.bin"]
+    sparse = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert len(sparse) < MIB
+    message = refusal(proxy, write(origin, unique("data"), {"odd.tar": sparse}), format="tar")
+    assert "odd.tar" in message
+    assert "holes.bin" in message
+
+
+def test_the_samples_are_those_that_webdataset_finds(proxy, origin):
+    names = ["README", "__meta__/info.json", "a.jpg", "LICENSE", "a.cls", "d/b.x.png", "d/b.cls"]
+    bucket = write(origin, unique("data"), {"0.tar": archive_of(*names)})
+    theirs = list(webdataset.WebDataset(str(origin / bucket / "0.tar"), shardshuffle=False))
+    job = Job(proxy.s3, bucket, format="tar")
+    assert (
+        job.keys == [f"0.tar#{sample['__key__']}" for sample in theirs] == ["0.tar#a", "0.tar#d/b"]
+    )
+    for sample, body in zip(theirs, job.read([0, 1]), strict=True):
+        expected = {f"{sample['__key__']}.{end}": sample[end] for end in sample if end[:2] != "__"}
+        assert expected.items() <= unpack(body).items()
+
+
+def test_the_members_that_macos_adds_split_no_sample(proxy, origin):
+    listed = archive_of("._a.cls", "a.cls", "._a.jpg", "a.jpg", "._b.jpg", "b.jpg", ".DS_Store")
+    job = Job(proxy.s3, write(origin, unique("data"), {"0.tar": listed}), format="tar")
+    assert job.keys == ["0.tar#a", "0.tar#b"]
+    assert {"a.cls", "a.jpg"} <= set(unpack(job.read([0])[0]))
+
+
+def test_what_tools_leave_beside_the_data_is_no_sample_unless_keys_name_it(proxy, origin):
+    litter = ["._0.tar", ".DS_Store", "Thumbs.db", "__MACOSX/0.tar", ".ipynb_checkpoints/0.tar"]
+    objects = {"w/0.tar": shard(members(1))} | {f"w/{name}": b"\0\5\26\7" for name in litter}
+    bucket = write(origin, unique("data"), objects)
+    assert Job(proxy.s3, bucket, format="tar").keys == ["w/0.tar#s0000"]
+    assert Job(proxy.s3, bucket).keys == ["w/0.tar"]
+    assert Job(proxy.s3, bucket, keys=["w/._0.tar"]).keys == ["w/._0.tar"]
+    assert "._0.tar" in refusal(proxy, bucket, format="tar", keys=["w/._0.tar"])
+
+
+@pytest.mark.parametrize("name", ["1.tar.gz", "1.tgz", "1.tar.zst", "1.TAR.XZ"])
+def test_a_compressed_shard_beside_plain_ones_is_refused_by_name(proxy, origin, name):
+    bucket = write(origin, unique("data"), {"0.tar": GOOD, name: gzip.compress(GOOD)})
+    assert name in refusal(proxy, bucket, format="tar")
+
+
+def test_a_prefix_that_is_a_shards_key_means_that_shard_alone(proxy, origin):
+    bucket = write(origin, unique("data"), {"0.tar": shard(members(1)), "0.tar.old.tar": GOOD})
+    assert Job(proxy.s3, bucket, format="tar", prefix="0.tar").keys == ["0.tar#s0000"]
+
+
+def test_the_first_rules_give_the_samples_that_an_old_checkpoint_had(proxy, origin):
+    listed = archive_of("__meta__/info.json", "a.jpg", "a.cls", "a.jpg", "b.jpg", "a.txt")
+    bucket = write(origin, unique("data"), {"0.tar": listed})
+    for _ in ("before", "after the present rules have scanned it"):
+        job = Job(proxy.s3, bucket, format="tar", rules=1)
+        assert job.keys == [f"0.tar#{name}" for name in ("__meta__/info", "a", "b", "a")]
+        assert job.read([1]) == [listed[1024:4096]]
+        assert "a.jpg" in refusal(proxy, bucket, format="tar")

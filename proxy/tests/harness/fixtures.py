@@ -1,13 +1,14 @@
 """Fixtures for every pytest suite in the repository. `.pytest.ini` loads this as a plugin."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from harness.cloud import INSTANT, Body, Limits, Origin, cloud_origin
 from harness.faults import FaultyOrigin
 from harness.minio import Minio
 from harness.process import ISOLATION, is_ambient
@@ -46,6 +47,17 @@ def faulty(minio: Minio) -> Iterator[FaultyOrigin]:
     """MinIO behind a relay that records requests and injects faults."""
     with FaultyOrigin(minio) as origin:
         yield origin
+
+
+@pytest.fixture
+def cloud() -> Iterator[Callable[..., Origin]]:
+    """Starts origins that count their requests and end with the test. By default none is slow."""
+    with ExitStack() as stack:
+
+        def start(objects: Mapping[str, bytes | Body], limits: Limits = INSTANT) -> Origin:
+            return stack.enter_context(cloud_origin(objects, limits))
+
+        yield start
 
 
 @pytest.fixture
