@@ -43,7 +43,7 @@ class Data:
 
     def check(self, job: Job, ids: Sequence[int], batch: int = 32, report: bool = False) -> None:
         """Reads these samples in order. Its reports say that higher ids are harder."""
-        for minibatch in chunks(ids, batch):
+        for minibatch in chunks(list(ids), batch):
             for at, body in zip(minibatch, job.read(minibatch), strict=True):
                 assert body == self.samples[at], f"sample {at} has the wrong bytes"
             if report:

@@ -209,7 +209,7 @@ def test_a_footer_that_claims_a_huge_size_meets_the_limit_unread(serve, cloud):
 def test_a_page_that_claims_a_huge_size_fails_its_rows_and_takes_no_memory(serve, cloud):
     table = pa.table({"body": [bytes(128 * MIB)]})
     options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
-    file = bytearray(parquet(table, **options))
+    file = bytearray(parquet(table, data_page_version="1.0", **options))
     # The page's header starts with its type, and then its decoded size in five bytes of varint.
     assert (file[4:7], file[11]) == (b"\x15\x00\x15", 1)
     file[7:12] = b"\xfe\xff\xff\xff\x0f"
