@@ -11,6 +11,14 @@ from harness import Proxy
 # Or a forked worker may collect an earlier test's proxy, and delete its log a second time.
 os.register_at_fork(before=gc.collect)
 
+# No test needs the Hugging Face Hub. The scripts that tests run inherit this too.
+os.environ.update(
+    HF_ENDPOINT="http://127.0.0.1:9",
+    HF_TOKEN="unused",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
 
 @pytest.fixture(scope="module")
 def shared_proxy(origin):

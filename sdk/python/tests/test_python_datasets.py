@@ -1,5 +1,6 @@
 """`Dataset`, `ImageFolder` and `TarDataset`."""
 
+import gzip
 import io
 import tarfile
 
@@ -11,6 +12,7 @@ from samples import body_of, lay_out, numbered, shard, unique, write
 from trainer import number_of
 
 import awning
+from harness import FaultyOrigin
 
 
 def image(shade, format="PNG", mode="RGB"):
@@ -80,6 +82,37 @@ def test_an_image_folder_has_the_samples_and_classes_of_torchvision(proxy, origi
     assert sorted((x.tolist(), y) for x, y in ours) == sorted((x.tolist(), y) for x, y in theirs)
 
 
+def test_an_image_folder_lists_its_samples_and_leaves_out_what_macos_adds(proxy, origin):
+    objects = {"a/1.png": image(1), "a/._1.png": b"fork", "b/2.png": image(2), "b/.DS_Store": b""}
+    url = f"s3://{write(origin, unique('data'), objects)}"
+    assert awning.ImageFolder(url).samples == [("a/1.png", 0), ("b/2.png", 1)]
+    assert awning.ImageFolder(url, keys=["a/._1.png"]).samples == [("a/._1.png", 0)]
+
+
+def test_a_class_whose_images_are_all_left_out_shifts_no_label_in_silence(proxy, origin, caplog):
+    objects = {"ant/1.png": image(1), "bee/1.gif": image(2, "GIF"), "cat/1.png": image(3)}
+    url = f"s3://{write(origin, unique('data'), objects | {'labels/all.json': b'{}'})}"
+    with pytest.raises(ValueError, match=r"bee/1\.gif"):
+        awning.ImageFolder(url)
+    assert list(awning.ImageFolder(url, classes=["ant", "bee", "cat"]).targets) == [0, 2]
+    assert list(awning.ImageFolder(url, suffixes=[".png", ".gif"]).targets) == [0, 1, 2]
+    assert "the folder labels holds no image" in caplog.text
+
+
+@pytest.mark.parametrize("loader", [torch.utils.data.DataLoader, awning.DataLoader])
+def test_an_overridden_getitem_runs_with_one_request_for_each_batch(proxy, url, loader):
+    class Negated(awning.Dataset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index), index
+
+    data = Negated(url, number_of)
+    before = proxy.metric("awning_requests_total", op="Batch")
+    values, indices = map(torch.cat, zip(*loader(data, 500), strict=True))
+    assert proxy.metric("awning_requests_total", op="Batch") == before + 3
+    assert (sorted(indices.tolist()), values.tolist()) == (list(range(1001)), (-indices).tolist())
+    assert data[5] == (-5, 5)
+
+
 def test_classes_can_be_given_for_a_split_that_lacks_some(proxy, origin):
     url = f"s3://{write(origin, unique('data'), PETS)}/pets-old/"
     data = awning.ImageFolder(url, decode=len, classes=["cat", "fish"])
@@ -125,6 +158,49 @@ def test_shards_are_named_by_folder_file_or_range(proxy, origin):
     assert sorted(batch.tolist()) == [9, 10, 11]
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    ["{{a,b}}/{{0..1}}.tar", "a/{{0,1}}.tar::{url}/b/{{0..1}}.tar", "{{a/0,a/1,b/{{0,1}}}}.tar"],
+)
+def test_a_pattern_names_shards_in_several_folders(proxy, origin, pattern):
+    names = [f"{folder}/{number}.tar" for folder in "ab" for number in range(2)]
+    shards = {name: shard({"x.txt": b""}) for name in [*names, "c/0.tar"]}
+    url = f"s3://{write(origin, unique('data'), shards)}"
+    data = awning.TarDataset(f"{url}/{pattern.format(url=url)}", lambda key, _: key)
+    assert list(data) == data.keys == [f"{name}#x" for name in names]
+
+
+def test_members_of_no_sample_are_left_out_wherever_they_lie(proxy, origin):
+    names = ["__meta__/a.json", "a.jpg", "README", "__meta__/info.json", "._a.cls", "a.cls", "b.x"]
+    shards = {"0.tar": shard({name: name.encode() for name in names}), "._0.tar": b"fork"}
+    data = awning.TarDataset(f"s3://{write(origin, unique('data'), shards)}")
+    assert list(data) == [{"jpg": b"a.jpg", "cls": b"a.cls"}, {"x": b"b.x"}]
+
+
+def test_a_compressed_shard_among_others_is_refused_by_name(proxy, origin):
+    shards = {"0.tar": shard({"a.x": b""}), "1.tar.gz": gzip.compress(shard({"b.x": b""}))}
+    with pytest.raises(awning.AwningError, match=r"1\.tar\.gz"):
+        awning.TarDataset(f"s3://{write(origin, unique('data'), shards)}")
+
+
+def test_a_split_of_shards_trains_without_a_list_of_all_keys(proxy, origin):
+    shards = {f"{n}.tar": shard({f"d/{at}.cls": b"1" for at in range(50)}) for n in range(4)}
+    url = f"s3://{write(origin, unique('data'), shards)}"
+    bodies = []
+
+    def record(exchange):
+        bodies.append(exchange.body)
+        exchange.send(exchange.fetch())
+
+    with FaultyOrigin(proxy) as relay:
+        relay.inject(record)
+        data = awning.TarDataset(url, lambda key, _: key, client=awning.Client(relay.url))
+        part, _ = torch.utils.data.random_split(data, [150, 50])
+        [keys] = awning.DataLoader(part, 150, sampling="stream", collate_fn=list)
+        assert not any(b'"return_keys":true' in body for body in bodies)
+        assert sorted(keys) == sorted(data.keys[at] for at in part.indices)
+
+
 def test_a_rewritten_shard_is_an_error_that_names_the_sample(proxy, origin):
     bucket = write(origin, unique("data"), {"s.tar": shard({"a.txt": b"1", "b.txt": b"2"})})
     data = awning.TarDataset(f"s3://{bucket}")
@@ -143,6 +219,13 @@ def test_a_rewritten_shard_is_an_error_that_names_the_sample(proxy, origin):
         (lambda: awning.Dataset("s3://data", keys=["a"], manifest="b"), "not both"),
         (lambda: awning.Dataset("s3://data", manifest="s3://other/list"), "samples' bucket"),
         (lambda: awning.TarDataset("s3://data/a.tar.gz"), "compressed"),
+        (lambda: awning.TarDataset("s3://data/{3..1}.tar"), "backwards"),
+        (lambda: awning.TarDataset("s3://data/a.tar::s3://other/b.tar"), "ConcatDataset"),
+        (lambda: awning.ParquetDataset("s3://data", columns="text"), "list of columns"),
+        (lambda: awning.TokenDataset("s3://data", 0), "at least 1"),
+        (lambda: awning.TokenDataset("s3://data", 8, dtype=">u2"), "little-endian"),
+        (lambda: awning.Mix([[1, 2, 3]]), "pairs"),
+        (lambda: awning.Mix([([1], 0)]), "above 0"),
     ],
 )
 def test_a_bad_source_is_named(proxy, make, message):

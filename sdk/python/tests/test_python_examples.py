@@ -1,6 +1,7 @@
-"""Each script in examples/training learns from a little of Fashion-MNIST."""
+"""Each script in examples/training learns from a little data."""
 
 import re
+from pathlib import Path
 
 import pytest
 import scripts
@@ -13,7 +14,7 @@ TRAIN, VAL = 900, 101
 
 @pytest.fixture(scope="module", autouse=True)
 def images(origin, shared_proxy):
-    sizes = (f"--train={TRAIN}", f"--val={VAL}")
+    sizes = (f"--train={TRAIN}", f"--val={VAL}", "--tokens=20000")
     done = scripts.run(shared_proxy, "-m", "training.prepare", origin, *sizes, cwd=EXAMPLES.parent)
     assert done.returncode == 0, done.stdout
 
@@ -34,7 +35,7 @@ def example(proxy, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["with_pytorch.py", "with_boto3.py"])
+@pytest.mark.parametrize("name", ["with_pytorch.py", "with_boto3.py", "with_parquet.py"])
 def test_one_process(example, name):
     output, reported = example(name, "--epochs=2")
     assert reported == 2 * TRAIN
@@ -55,3 +56,36 @@ def test_lightning_on_two_devices_and_its_checkpoint(example, tmp_path):
     output, reported = example("with_lightning.py", "--epochs=5", f"--resume={checkpoint}")
     assert reported == TRAIN
     assert "epoch 4: carousel draws" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "resume"),
+    [
+        (["with_split.py", "s3://fashion-mnist"], []),
+        (["with_tokens.py", "s3://text", "--sampling=uniform"], []),
+        (
+            ["with_trainer.py", "s3://fashion-mnist", "--sampling=uniform", "--save-steps=6"],
+            ["--resume"],
+        ),
+    ],
+    ids=["split", "tokens", "trainer"],
+)
+def test_two_ranks_killed_in_mid_epoch_end_with_the_same_weights(
+    proxy, tmp_path, arguments, resume
+):
+    def run(folder, *before, after=()):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        script = (EXAMPLES / arguments[0], *arguments[1:], "--epochs=3", "--workers=0")
+        return scripts.run(proxy, *before, *script, *after, ranks=2, cwd=tmp_path / folder).stdout
+
+    whole = run("whole")
+    weights = re.search(r"^weights \w+$", whole, re.MULTILINE)
+    assert weights, whole
+    if "tokens" in arguments[0]:
+        assert float(re.findall(r"perplexity ([\d.]+)", whole)[-1]) < 30  # Guessing gives 256.
+    else:
+        assert float(re.findall(r"accuracy ([\d.]+)%", whole)[-1]) > 30
+    assert "SIGKILL" in run("killed", Path(__file__).with_name("killer.py"))
+    resumed = run("killed", after=resume)
+    assert re.search(r"epoch 1: .*resumed at draw", resumed), resumed
+    assert weights[0] in resumed

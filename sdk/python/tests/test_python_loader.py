@@ -275,14 +275,18 @@ def test_a_loader_can_be_pickled_for_a_launcher_that_spawns(proxy, url):
 
 def test_bad_arguments_name_the_fix(proxy, url):
     class Cropped(awning.Dataset):
-        def __getitem__(self, index):
-            return super().__getitem__(index)[:1]
+        def __len__(self):
+            return 5
 
     data = awning.Dataset(url)
     for arguments, message in (
         ({"dataset": [1, 2]}, "awning.Sampler"),
-        ({"dataset": Cropped(url)}, "bypass Cropped.__getitem__"),
-        ({"shuffle": True}, "leave out shuffle="),
+        ({"dataset": Cropped(url)}, "Cropped changes the length"),
+        ({"shuffle": False, "sampling": "uniform"}, "one or the other"),
+        ({"sampler": [0], "sampling": "policy"}, "one or the other"),
+        ({"sampler": [0], "shuffle": True}, "leave out shuffle=True"),
+        ({"on_error": "ignore"}, "on_error"),
+        ({"max_skipped": 5}, "max_skipped"),
         ({"batch_size": 0}, "batch_size"),
         ({"rank": 1}, "both rank and world"),
         ({"rank": 2, "world": 2}, "rank < world"),

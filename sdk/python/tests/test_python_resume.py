@@ -1,21 +1,14 @@
 """Checkpoints, and a proxy that restarts or forgets."""
 
-import io
-
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from samples import lay_out, numbered, write
-from trainer import flat, in_plan_order, loader_for, train
+from trainer import flat, in_plan_order, loader_for, through_a_file, train
 
 import awning
 
 CAROUSEL = {"sampling": "carousel", "params": {"fetch": 0.6}}
-
-
-def through_a_file(state):
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
 
 
 def resumed(url, state, *arguments, **options):
@@ -115,6 +108,58 @@ def test_a_checkpoint_of_other_samples_is_refused(proxy, origin):
         resumed(f"s3://{bucket}", state)
     with pytest.raises(ValueError, match="not a state_dict"):
         resumed(f"s3://{bucket}", {"model": 1})
+
+
+def first_release_state(fingerprint, ids, consumed):
+    """A checkpoint as the first release wrote it."""
+    plan = {"ids": torch.tensor(ids, dtype=torch.int32), "weights": torch.ones(len(ids))}
+    return {
+        "version": 1,
+        "job": None,
+        "run": None,
+        "fingerprint": fingerprint,
+        "epoch": 2,
+        "consumed": consumed,
+        "plan": plan | {"policy": "shade"} if consumed < len(ids) else None,
+        "seen": torch.ones(len(ids), dtype=torch.bool),
+    }
+
+
+@pytest.mark.parametrize("consumed", [300, 1001])
+def test_a_checkpoint_of_the_first_release_resumes(proxy, url, consumed):
+    ids = [at * 7 % 500 for at in range(1001)]
+    state = first_release_state(loader_for(url).state_dict()["fingerprint"], ids, consumed)
+    loader = resumed(url, state, sampling="uniform")
+    if consumed < 1001:
+        assert flat(train(loader, steps=2)) == ids[300:400]
+        loader = resumed(url, loader.state_dict(), sampling="uniform")
+        assert flat(train(loader)) == ids[400:]
+    assert (loader.epoch, sorted(flat(train(loader)))) == (3, list(range(1001)))
+
+
+def test_a_checkpoint_of_the_first_release_keeps_samples_that_are_now_left_out(proxy, origin):
+    keys = ["train/._1", "train/1", "train/2"]
+    url = f"s3://{lay_out(origin, keys)}/train"
+    fingerprint = awning.Client().job("listed", url, keys=keys).fingerprint
+    data = awning.Dataset(url, lambda key, _: key)
+    assert len(data) == 2
+    loader = awning.DataLoader(data, 3, collate_fn=list)
+    loader.load_state_dict(first_release_state(fingerprint, [1, 2, 0], 1))
+    assert list(loader) == [["train/2", "train/._1"]]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("steps", [7, 21])
+def test_a_distributed_checkpoint_resumes_exactly(small_proxy, url, tmp_path, steps):
+    loader = loader_for(url, **CAROUSEL)
+    batches = loader.batches()
+    for _ in range(steps):
+        next(batches)
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    left = draws(batches) or draws(loader.batches())
+    again = loader_for(url, **CAROUSEL)
+    dcp.load({"loader": again}, checkpoint_id=tmp_path)
+    assert draws(again.batches()) == left
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -58,6 +58,21 @@ def test_a_checkpoint_counts_what_was_reported_and_not_what_workers_took(proxy, 
         assert (again.epoch, list(again), again.epoch) == (0, expected, 1)
 
 
+def test_the_callers_order_is_prefetched_for_a_reader_of_plain_objects(small_proxy, url):
+    order, bucket = [at * 7 % 1001 for at in range(300)], url.split("/")[2]
+    sampler = awning.Sampler(url, sampler=order)
+    assert len(sampler) == 300
+    given = []
+    for index in sampler:
+        small_proxy.s3.get(bucket, sampler.keys[index]).ok()
+        given.append(index)
+    assert given == order
+    assert small_proxy.metric("awning_reads_total", source="prefetched") > 100
+    again = awning.Sampler(url, sampler=order[::-1])
+    again.load_state_dict(sampler.state_dict(consumed=120))
+    assert (list(again), list(again)) == (order[120:], order[::-1])
+
+
 def test_a_bad_report_names_the_fix(proxy, url):
     sampler = awning.Sampler(url)
     with pytest.raises(RuntimeError, match="before an epoch"):

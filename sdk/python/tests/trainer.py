@@ -1,5 +1,6 @@
 """Pieces of a training run. Run under torchrun, it records what each rank is given."""
 
+import io
 import json
 import os
 import signal
@@ -32,6 +33,12 @@ def train(loader, steps=None):
         if len(batches) == steps:
             break
     return batches
+
+
+def through_a_file(state):
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
 
 
 def flat(batches):

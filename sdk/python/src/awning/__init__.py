@@ -6,19 +6,23 @@
         loss = loader.report(F.cross_entropy(model(x), y, reduction="none"))
 
 `DataLoader`, `Batch` and `Sampler` need PyTorch, and `DirectReader` needs xxhash for its checksums.
-The rest needs only the standard library.
+`ParquetDataset` needs pyarrow, `TokenDataset` numpy, and `hf` Hugging Face's transformers. The rest
+needs only the standard library.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._client import Client
-from ._datasets import Dataset, ImageFolder, TarDataset
+from ._datasets import Dataset
 from ._direct import DirectBatch, DirectReader
 from ._errors import AwningError, SampleError, UnavailableError
 from ._host import host_buffer
+from ._images import ImageFolder
 from ._job import Job
+from ._mix import Mix
 from ._plan import Plan
+from ._shards import ParquetDataset, TarDataset, TokenDataset
 from ._start import start
 
 __all__ = [
@@ -31,22 +35,29 @@ __all__ = [
     "DirectReader",
     "ImageFolder",
     "Job",
+    "Mix",
+    "ParquetDataset",
     "Plan",
     "SampleError",
     "Sampler",
     "TarDataset",
+    "TokenDataset",
     "UnavailableError",
     "host_buffer",
     "start",
 ]
 
 if TYPE_CHECKING:
-    from ._loader import Batch, DataLoader
+    from . import hf as hf
+    from ._batch import Batch
+    from ._loader import DataLoader
     from ._sampler import Sampler
 else:
 
     def __getattr__(name):
-        module = {"Batch": "._loader", "DataLoader": "._loader", "Sampler": "._sampler"}.get(name)
+        if name == "hf":
+            return import_module(".hf", __name__)
+        module = {"Batch": "._batch", "DataLoader": "._loader", "Sampler": "._sampler"}.get(name)
         if module is None:
             raise AttributeError(f"module 'awning' has no attribute {name!r}")
         try:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat
 
 from ._definition import job_settings, source_fields
@@ -66,7 +66,11 @@ class Client:
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
         suffixes: str | Iterable[str] | None = None,
-        format: Literal["objects", "tar"] = "objects",
+        format: Literal["objects", "tar", "parquet", "tokens"] = "objects",
+        columns: Sequence[str] | None = None,
+        length: int | None = None,
+        dtype: str | None = None,
+        stride: int | None = None,
         sampling: str = "policy",
         params: Mapping[str, Any] | None = None,
         seed: int = 0,
@@ -80,14 +84,17 @@ class Client:
             keys: The samples' whole keys in the bucket, in place of a listing of the folder.
             manifest: An object in the bucket that lists them, in place of a listing.
             suffixes: Only keys that end so, in any letter case.
-            format: With `"tar"`, the objects are WebDataset shards that hold the samples.
+            format: Other than `"objects"`, the objects are files that hold many samples.
+            columns: For `"parquet"`, as in `ParquetDataset`.
+            length: For `"tokens"`, with `dtype` and `stride`, as in `TokenDataset`.
             sampling: `"policy"` for the proxy's policy, `"uniform"`, or a policy's name.
             params: That policy's parameters, for this job.
             epochs: The run's length, so that the policy can cover the data by its end.
             run: Calls with the same arguments and the same `run` share one job, with its scores
                 and plans. Without it, the job starts afresh.
         """
-        source = source_fields(url, keys, manifest, suffixes, format)
+        options = {"columns": columns, "length": length, "dtype": dtype, "stride": stride}
+        source = source_fields(url, keys, manifest, suffixes, format, **options)
         settings = job_settings(sampling, params, seed, epochs)
         settings["run"] = secrets.token_hex(6) if run is None else run
         return create_job(self._transport, name, source, settings)

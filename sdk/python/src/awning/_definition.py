@@ -28,6 +28,7 @@ def source_fields(
     manifest: str | None = None,
     suffixes: str | Iterable[str] | None = None,
     format: str = "objects",
+    **options: Any,
 ) -> dict[str, Any]:
     bucket, path = split_url(url)
     fields: dict[str, Any] = {"bucket": bucket, "format": format}
@@ -44,7 +45,7 @@ def source_fields(
         fields["prefix"] = folder(path)
     if suffixes is not None:
         fields["suffixes"] = [suffixes] if isinstance(suffixes, str) else list(suffixes)
-    return fields
+    return fields | {name: value for name, value in options.items() if value is not None}
 
 
 def job_settings(

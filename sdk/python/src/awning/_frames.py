@@ -18,15 +18,22 @@ _BUFFER_BYTES = 32 * 1024
 
 
 def read_ids(
-    transport: Transport, job: Mapping[str, str], ids: Sequence[int], key_of: Callable[[int], str]
+    transport: Transport,
+    job: Mapping[str, str],
+    ids: Sequence[int],
+    key_of: Callable[[int], str],
+    errors: dict[int, SampleError] | None = None,
 ) -> list[bytes]:
-    """The samples `ids` of the job whose name and fingerprint are in `job`."""
-    return _read(transport, job, "ids", ids, key_of)
+    """The samples `ids` of the job whose name and fingerprint are in `job`.
+
+    With `errors`, one that cannot be had is noted there by id, and its bytes are empty.
+    """
+    return _read(transport, job, "ids", ids, key_of, errors)
 
 
 def read_keys(transport: Transport, bucket: str, keys: Sequence[str]) -> list[bytes]:
     """The objects `keys`."""
-    return _read(transport, {"bucket": bucket}, "keys", keys, str)
+    return _read(transport, {"bucket": bucket}, "keys", keys, str, None)
 
 
 def _read(
@@ -35,6 +42,7 @@ def _read(
     field: str,
     items: Sequence[Any],
     key_of: Callable[[Any], str],
+    errors: dict[Any, SampleError] | None,
 ) -> list[bytes]:
     def request(part: Sequence[Any]) -> tuple[list[bytes], dict[int, int]]:
         expected = part if field == "ids" else range(len(part))
@@ -51,7 +59,11 @@ def _read(
             key, status = key_of(part[position]), failed[position]
             problem = f"cannot read {key!r}: {bodies[position].decode(errors='replace')}"
             if status not in TRANSIENT_STATUSES:
-                raise SampleError(problem, key, status)
+                if errors is None:
+                    raise SampleError(problem, key, status)
+                errors[part[position]], bodies[position] = SampleError(problem, key, status), b""
+                del failed[position]
+                continue
             if not backoff.wait():
                 raise UnavailableError(f"the proxy at {transport.endpoint} {problem}", None, status)
             positions = list(failed)

@@ -4,6 +4,7 @@ Every request carries the job's fingerprint, so an id means the same sample for 
 `Job` lives. When the proxy has forgotten the job, it is registered again with the same samples.
 """
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 from ._backoff import Backoff
 from ._errors import AwningError
 from ._frames import read_ids
-from ._keys import Keys
+from ._keys import Keys, RemoteKeys
 from ._lists import float_list, id_list
 from ._log import announce, logger
 from ._plan import Plan, parse_plan
@@ -26,23 +27,34 @@ _PROGRESS_SECONDS = 5.0
 _FEW_KEYS = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Samples:
-    """Which samples a job has, and the fields of `/job` that found them."""
+    """Which samples a job has, and how to find them again."""
 
     source: Mapping[str, Any]
-    keys: Keys
-    fingerprint: str
+    """The fields of `/job` that found them, or that found `parent`."""
     indexed_by: str
+    reply: Mapping[str, Any]
+    """What `/job` said of them, without its lists."""
+    keys: Keys | None = None
+    """All their keys. Those of a tar job are fetched when someone asks for them."""
+    parent: "Job | None" = None
+    subset: Sequence[int] = ()
+    """The start and the stop of each range of the ids of `parent`, in turn."""
 
     def definitions(self, job: str) -> Iterable[Mapping[str, Any]]:
         """Ways to give `job` these samples, the quickest first."""
         if job != self.indexed_by:
             yield {"samples_of": self.indexed_by}
-        by_keys = self.source["format"] == "objects"
-        if not by_keys or ("keys" not in self.source and len(self.keys) > _FEW_KEYS):
+        if self.parent is not None:
+            self.parent._register()
+            yield _subset_fields(self.parent, self.subset)
+        elif self.source["format"] != "objects" or self.keys is None:
             yield self.source
-        if by_keys:  # Finds them even after objects were added.
+        else:
+            if "keys" not in self.source and len(self.keys) > _FEW_KEYS:
+                yield self.source
+            # This finds them even after objects were added.
             yield {"bucket": self.source["bucket"], "format": "objects", "keys": list(self.keys)}
 
 
@@ -63,6 +75,7 @@ class Job:
         self._registrations = 0
         self._broken_before = transport.broken_connections
         self._machine: str | None = None
+        self._remote_keys: RemoteKeys | None = None
 
     @property
     def name(self) -> str:
@@ -70,18 +83,40 @@ class Job:
 
     @property
     def keys(self) -> Sequence[str]:
-        """The samples' keys in id order. A tar sample's is `SHARD#SAMPLE`."""
-        return self._samples.keys
+        """The samples' keys in id order. They are `SHARD#SAMPLE` in tar, and `FILE#N` in others."""
+        if self._samples.keys is None and self._samples.source["format"] == "tar":
+            self._samples.keys = Keys(self._register(return_keys=True)["keys"])
+        return self._lookup
 
     @property
     def fingerprint(self) -> str:
         """Equal for two jobs exactly when their ids mean the same samples."""
-        return self._samples.fingerprint
+        return str(self._samples.reply["fingerprint"])
 
     @property
     def machine(self) -> str | None:
         """What `places` should call this client's proxy, if that is a node of a cluster."""
         return self._machine
+
+    @property
+    def _lookup(self) -> Keys | RemoteKeys:
+        """The keys, for a caller that needs only a few of them."""
+        if self._samples.keys is not None:
+            return self._samples.keys
+        if self._remote_keys is None:
+            # It asks through a copy, so that no cycle keeps this job's connections open.
+            self._remote_keys = RemoteKeys(len(self), copy.copy(self)._fetch_keys)
+        return self._remote_keys
+
+    @property
+    def _has_pieces(self) -> bool:
+        """False on a proxy of the first release, which has only whole plans and whole lists."""
+        return "scored" in self._samples.reply
+
+    @property
+    def _scored(self) -> bool:
+        """False for a job so large that neither side keeps anything for each sample."""
+        return bool(self._samples.reply.get("scored", True))
 
     @property
     def _restores(self) -> int:
@@ -92,7 +127,7 @@ class Job:
         return self._registrations + self._transport.broken_connections - self._broken_before
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return int(self._samples.reply["samples"])
 
     def __repr__(self) -> str:
         return f"<awning.Job {self.name!r} of {len(self)} samples>"
@@ -105,16 +140,23 @@ class Job:
         world: int = 1,
         start: int = 0,
         places: Sequence[Mapping[str, Any]] | None = None,
+        count: int | None = None,
+        began: int = 0,
     ) -> Plan:
         """Rank `rank`'s share of `epoch`, leaving out the epoch's first `start` draws.
 
         The first request makes the epoch's plan. The proxy prefetches along it as it is read.
         With `places`, each rank's `{"machine": name, "node": NUMA node or None}`, it is ordered so
         that ranks get the samples that are cached near them.
+
+        With `count`, the result is a piece of at most that many draws, and the next piece starts
+        at `start + count * world`. `began` is then the `start` of this pass's first piece.
         """
         fields: dict[str, Any] = {"epoch": epoch, "rank": rank, "world": world, "start": start}
         if places is not None:
             fields["places"] = [dict(place) for place in places]
+        if count is not None:
+            fields |= {"count": count, "from": began}
         return self._plan(fields)
 
     def install_plan(
@@ -127,7 +169,7 @@ class Job:
         world: int = 1,
         start: int = 0,
     ) -> Plan:
-        """Make `ids`, as many as there are samples, the plan of `epoch`, then act as `plan`."""
+        """Make `ids`, of any length, the plan of `epoch`, then act as `plan`."""
         fields: dict[str, Any] = {"epoch": epoch, "rank": rank, "world": world, "start": start}
         fields["ids"] = id_list(ids)
         if weights is not None:
@@ -136,8 +178,8 @@ class Job:
 
     def read(self, ids: Iterable[SupportsIndex]) -> list[bytes]:
         """The bytes of these samples, in order."""
-        wanted, key_of = id_list(ids), self.keys.__getitem__
-        return self._call(lambda: read_ids(self._transport, self._identity(), wanted, key_of))
+        wanted = id_list(ids)
+        return self._call(lambda: read_ids(self._transport, self._identity(), wanted, self._key))
 
     def report(self, ids: Iterable[SupportsIndex], losses: Iterable[SupportsFloat]) -> None:
         """Send one minibatch's per-sample losses. They count in every plan made afterwards."""
@@ -150,6 +192,31 @@ class Job:
     def _plan(self, fields: Mapping[str, Any]) -> Plan:
         body = {**self._identity(), **fields}
         return self._call(lambda: self._transport.post("/plan", body, parse_plan))
+
+    def _save_plan(self, epoch: int) -> str | None:
+        """The epoch's whole plan in the proxy's compact form, which an older proxy lacks."""
+        if not self._has_pieces:
+            return None
+        body = {**self._identity(), "epoch": epoch, "save": True}
+        return str(self._call(lambda: self._transport.post_json("/plan", body))["plan"])
+
+    def _subset(self, name: str, ranges: Sequence[int]) -> "Job":
+        """A new job of these ranges of ids, given as each one's start and stop in turn."""
+        definition = {"job": name, **_subset_fields(self, ranges), **self._settings}
+        reply = self._call(lambda: _post_job(self._transport, definition))
+        samples = Samples(self._samples.source, name, reply, parent=self, subset=ranges)
+        job = Job(self._transport, name, samples, self._settings)
+        job._machine = self._machine
+        return job
+
+    def _key(self, sample_id: int) -> str:
+        return self._lookup[sample_id]
+
+    def _fetch_keys(self, ids: list[int]) -> list[str]:
+        if not self._has_pieces:
+            return [self.keys[at] for at in ids]
+        body = {**self._identity(), "ids": ids}
+        return list(self._call(lambda: self._transport.post_json("/keys", body))["keys"])
 
     def _identity(self) -> dict[str, str]:
         return {"job": self.name, "fingerprint": self.fingerprint}
@@ -166,23 +233,24 @@ class Job:
             self._register()
             self._registrations += 1
 
-    def _register(self) -> None:
+    def _register(self, return_keys: bool = False) -> Mapping[str, Any]:
         """Have the proxy hold this job with exactly these samples, unless it does already."""
         replace = False
         for source in self._samples.definitions(self.name):
             definition = {"job": self.name, **source, **self._settings, "replace": replace}
+            definition["return_keys"] = return_keys
             try:
                 reply = _post_job(self._transport, definition)
                 self._machine = reply.get("machine")
                 if reply["fingerprint"] == self.fingerprint:
-                    return
+                    return reply
             except AwningError as error:
                 if error.code == "UnknownJob" or (error.code == "TooLarge" and "keys" in source):
                     continue
                 if error.code != "JobConflict":
                     raise
                 if self._is_held():  # Another process of this run named the samples another way.
-                    return
+                    return {}
             replace = True  # What is there now is of no use to any rank.
         raise AwningError(
             f"the samples of job {self.name} have changed at the origin, or another run has taken "
@@ -190,9 +258,13 @@ class Job:
             "FingerprintMismatch",
         )
 
+    def _touch(self) -> None:
+        """Raise unless the proxy holds this job."""
+        self._transport.post("/batch", {**self._identity(), "ids": []}, HTTPResponse.read)
+
     def _is_held(self) -> bool:
         try:
-            self._transport.post("/batch", {**self._identity(), "ids": []}, HTTPResponse.read)
+            self._touch()
         except AwningError as error:
             if is_lost(error):
                 return False
@@ -204,16 +276,19 @@ def create_job(
     transport: Transport, name: str, source: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> Job:
     """Index `source` as the job `name`."""
-    definition = {"job": name, **source, **settings, "replace": True, "return_keys": True}
+    definition = {"job": name, **source, **settings, "replace": True}
+    definition["return_keys"] = source["format"] == "objects"
     try:
         reply = _post_job(transport, definition)
     except AwningError as error:
         place = f"s3://{source['bucket']}/{source.get('prefix', source.get('manifest', ''))}"
         raise type(error)(f"cannot index {place}: {error}", error.code, error.status) from error
-    keys = Keys(reply["keys"])
-    if source["format"] == "objects" and "keys" in source:
-        source = {**source, "keys": keys}
-    job = Job(transport, name, Samples(source, keys, reply["fingerprint"], name), settings)
+    samples = Samples(source, name, reply)
+    if "keys" in reply:
+        samples.keys = Keys(reply.pop("keys"))
+        if "keys" in source:
+            samples.source = {**source, "keys": samples.keys}
+    job = Job(transport, name, samples, settings)
     job._machine = reply.get("machine")
     return job
 
@@ -223,9 +298,14 @@ def is_lost(error: AwningError) -> bool:
     return error.code in ("UnknownJob", "FingerprintMismatch")
 
 
+def _subset_fields(parent: Job, ranges: Sequence[int]) -> dict[str, Any]:
+    return {"samples_of": parent.name, "subset": list(zip(ranges[::2], ranges[1::2], strict=True))}
+
+
 def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, Any]:
     # Known samples need no indexing, and polling would send all their keys again.
-    listed = "samples_of" in definition or ("keys" in definition and definition["format"] != "tar")
+    by_keys = "keys" in definition and definition["format"] == "objects"
+    listed = by_keys or "samples_of" in definition
     body = {**definition, "wait": listed}
     backoff, shown = Backoff(), time.monotonic()
     while "fingerprint" not in (reply := transport.post_json("/job", body)):

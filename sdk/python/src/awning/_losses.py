@@ -18,6 +18,8 @@ def check_losses(losses: object, count: int) -> None:
         raise ValueError('report needs one loss per sample, not a scalar: pass reduction="none"')
     if losses.shape != (count,):
         hint = "; average each sample's with .flatten(1).mean(1)" if losses.dim() > 1 else ""
+        if losses.dim() == 1 and len(losses) < count:
+            hint = "; if collate_fn drops samples, say which are left with kept="
         raise ValueError(
             f"report needs one loss for each of {count} samples, "
             f"not the shape {tuple(losses.shape)}{hint}"

@@ -10,7 +10,7 @@ from http.client import HTTPResponse
 
 @dataclass(frozen=True)
 class Plan:
-    """One rank's share of an epoch."""
+    """One rank's share of an epoch, or a piece of that share."""
 
     epoch: int
     ids: Sequence[int] = field(repr=False)
@@ -22,6 +22,8 @@ class Plan:
     policy: str
     distinct: float
     """The share of the job's samples that the whole epoch holds."""
+    draws: int | None = None
+    """The whole epoch's length, for all ranks together. An older proxy does not say."""
 
 
 def parse_plan(response: HTTPResponse) -> Plan:
@@ -41,4 +43,5 @@ def parse_plan(response: HTTPResponse) -> Plan:
         padding=int(headers["x-awning-padding"]),
         policy=headers["x-awning-policy"],
         distinct=float(headers["x-awning-distinct"]),
+        draws=int(headers["x-awning-draws"]) if "x-awning-draws" in headers else None,
     )

@@ -54,14 +54,18 @@ class Ranks:
         """Whether there are other ranks, and a process group to reach them."""
         return self.world > 1 and _process_group() is not None
 
+    def gather(self, value: T) -> dict[int, T]:
+        """Each connected rank's `value`, by rank."""
+        dist = _process_group()
+        everyone: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(everyone, (self.rank, value))
+        return dict(everyone)
+
     def meet(self, machine: str | None) -> list[dict[str, Any]] | None:
         """Wait for all ranks. Returns where each runs, unless a plan could make no use of it."""
         if not self.connected:
             return None
-        dist = _process_group()
-        everyone: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(everyone, (self.rank, place(machine)))
-        places = dict(everyone)
+        places = self.gather(place(machine))
         apart = len({it["machine"] for it in places.values()}) > 1
         confined = any(it["node"] is not None for it in places.values())
         if len(places) < self.world or not (apart or confined):

@@ -4,22 +4,26 @@ import atexit
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from ._job import Job
 from ._losses import Download, download
 
 _LINGER_SECONDS = 0.1  # Minibatches that come this close together share a request.
 _MOST_LOSSES = 65_536  # In one request.
 _EXIT_SECONDS = 2.0
 
+Deliver = Callable[[list[dict[str, list[Any]]]], None]
+"""Sends minibatches, each with its `ids` and `losses`, and returns once they are accepted."""
+
 
 class Reporter:
     """A queue of minibatches, and a thread that lives while the queue holds any."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, deliver: Deliver) -> None:
+        self._deliver = deliver
         self._queue: deque[tuple[Download, Download]] = deque()
         self._lock = threading.Lock()
         self._hurry = threading.Event()
@@ -43,8 +47,8 @@ class Reporter:
         self._wait(None)
         self._raise_error()
 
-    def __reduce__(self) -> tuple[type["Reporter"], tuple[Job]]:
-        return (Reporter, (self._job,))
+    def __reduce__(self) -> tuple[type["Reporter"], tuple[Deliver]]:
+        return (Reporter, (self._deliver,))
 
     def _wait(self, timeout: float | None) -> None:
         if thread := self._thread:
@@ -75,7 +79,7 @@ class Reporter:
             ids, losses = (finish() for finish in self._queue.popleft())
             batches.append({"ids": ids, "losses": losses})
             count += len(ids)
-        self._job._report(batches)
+        self._deliver(batches)
 
 
 _reporters: "weakref.WeakSet[Reporter]" = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""The proxy's order for a dataset that reads its own objects."""
+"""Plans and prefetch for a dataset that reads its own objects."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 import torch
 import torch.utils.data
 
+from ._batching import Batching
+from ._choice import choose
 from ._client import Client
-from ._definition import job_settings, source_fields
-from ._index import index
+from ._datasets import Dataset
 from ._losses import check_losses, upload, weighted_mean
-from ._schedule import Position, Schedule
+from ._order import Position
+from ._schedule import Schedule
 
 
 class Sampler(torch.utils.data.Sampler[int]):
-    """Gives `torch.utils.data.DataLoader` indices into `keys`, in the order of the proxy's plans.
+    """Gives `torch.utils.data.DataLoader` indices into `keys`, which the proxy prefetches along.
 
     It takes the place of `shuffle=True` or `DistributedSampler`. The dataset should read through
     the same proxy, and return each sample's index along with it, for `report`.
@@ -22,6 +24,7 @@ class Sampler(torch.utils.data.Sampler[int]):
     Args:
         url: `s3://bucket/folder`.
         keys: The dataset's keys, in its order. Without them, have the dataset use `sampler.keys`.
+        sampler: Gives this rank's indices, in place of the proxy's plans.
         pad: Repeat a sample where a rank has one fewer than the others, so that no rank waits for
             ever in all-reduce. Pass False for validation.
 
@@ -35,10 +38,12 @@ class Sampler(torch.utils.data.Sampler[int]):
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
         suffixes: str | Iterable[str] | None = None,
-        sampling: str = "policy",
+        sampling: str | None = None,
         params: Mapping[str, Any] | None = None,
         seed: int = 0,
         epochs: int | None = None,
+        sampler: Iterable[int] | None = None,
+        shuffle: bool | None = None,
         job: str | None = None,
         run: str | None = None,
         rank: int | None = None,
@@ -46,18 +51,19 @@ class Sampler(torch.utils.data.Sampler[int]):
         pad: bool = True,
         client: Client | None = None,
     ) -> None:
-        settings = job_settings(sampling, params, seed, epochs)
-        self._index = index(client, source_fields(url, keys, manifest, suffixes))
-        self._schedule = Schedule(self._index, settings, job, run, rank, world)
-        self._pad = pad
-        self._weights = torch.ones(len(self._index))
+        batches = None if sampler is None else torch.utils.data.BatchSampler(sampler, 1, False)
+        choice = choose(sampling, params, seed, epochs, shuffle, batches, 1)
+        self._data = Dataset(url, keys=keys, manifest=manifest, suffixes=suffixes, client=client)
+        self._schedule = Schedule(self._data, choice, job, run, rank, world)
+        self._pad = pad and sampler is None
+        self._weights = torch.ones(len(self._data))
         self._given = self._reported = 0
         self._start: Position | None = None
 
     @property
     def keys(self) -> Sequence[str]:
         """The samples' keys, by index."""
-        return self._index.keys
+        return self._data.keys
 
     @property
     def epoch(self) -> int:
@@ -73,20 +79,13 @@ class Sampler(torch.utils.data.Sampler[int]):
 
     def __len__(self) -> int:
         """How many indices a whole epoch has on this rank."""
-        ranks = self._schedule.ranks
-        return len(range(0 if self._pad else ranks.rank, len(self._index), ranks.world))
+        return self._schedule.order.count(Batching(1, pad=self._pad), self._schedule.ranks)
 
     def __iter__(self) -> Iterator[int]:
         start = self._start = self._schedule.begin()
         self._given = self._reported = 0
-        if draws := start.draws:
-            ranks = self._schedule.ranks
-            self._weights = torch.ones(len(self._index)).index_put_((draws.ids,), draws.weights)
-            left = draws.ids[start.consumed :]
-            own = left[ranks.rank :: ranks.world].tolist()
-            if self._pad and len(own) * ranks.world < len(left):
-                own.append(int(left[0]))
-            for sample_id in own:
+        if start.plan:
+            for sample_id in self._own_indices(start):
                 self._schedule.repair()
                 self._given += 1
                 yield sample_id
@@ -111,16 +110,27 @@ class Sampler(torch.utils.data.Sampler[int]):
         A sampler cannot see how far its loader has read ahead, so by default it counts the
         samples that were reported.
         """
-        start = self._start
-        if start is None:
-            return self._schedule.state_dict(self._schedule.position)
+        schedule, start = self._schedule, self._start
+        if start is None or start.plan is None:
+            return schedule.state_dict(schedule.position)
         if consumed is None and self._given and not self._reported:
             raise RuntimeError("nothing has been reported in this pass: say state_dict(consumed=)")
         own = self._reported if consumed is None else consumed
-        draws = min(len(self._index), start.consumed + own * self._schedule.ranks.world)
-        return self._schedule.state_dict(Position(start.epoch, draws, start.draws))
+        draws = schedule.order.consumed_after(start, schedule.ranks, own)
+        return schedule.state_dict(schedule.position_at(draws, start))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass go on from `state`, with exactly the draws that were left."""
         self._schedule.load_state_dict(state)
         self._start = None
+
+    def _own_indices(self, start: Position) -> Iterator[int]:
+        self._weights = torch.ones(len(self._data))
+        count, latest = 0, 0
+        for ids, weights in self._schedule.share():
+            self._weights = self._weights.cpu().index_put_((ids,), weights)
+            for latest in ids.tolist():
+                yield latest
+            count += len(ids)
+        if self._pad and count * self._schedule.ranks.world < len(self._data) - start.consumed:
+            yield latest

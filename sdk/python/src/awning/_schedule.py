@@ -1,92 +1,96 @@
 """A run's place in its epochs, which `DataLoader` and `Sampler` share.
 
-Ranks in step have consumed a prefix of the epoch's plan, so one number says where all of them
-are. Each rank keeps the whole plan, and a checkpoint holds it too: that is what lets a run go on
-exactly, with any number of ranks and whatever the proxy has forgotten.
+Ranks in step have consumed a prefix of the epoch, so one number says where all of them are. A
+checkpoint holds the epoch's plan too: that is what lets a run go on exactly, with any number of
+ranks and whatever the proxy has forgotten.
 """
 
-import json
 import operator
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ._batching import Batching, Cut
+from ._choice import Choice
+from ._coverage import Coverage
+from ._datasets import Dataset
 from ._errors import AwningError
 from ._index import slug
-from ._job import Job
+from ._layout import Layout
 from ._log import announce, logger
+from ._order import PLAN_IS_GONE, Draws, Order, Position
+from ._own_order import OwnOrder
+from ._proxy_order import ProxyOrder
 from ._ranks import Ranks
 from ._reporter import Reporter
+from ._run import Closer, Counts, Run
 
-_STATE_VERSION = 1
-_PLAN_IS_GONE = ("PlanConflict", "PlanDropped")
-
-
-@dataclass(frozen=True)
-class Draws:
-    """An epoch's whole plan."""
-
-    ids: torch.Tensor
-    weights: torch.Tensor
-    policy: str
-
-
-@dataclass(frozen=True)
-class Position:
-    """`consumed` draws into an epoch. `draws` is `None` where none are needed or known yet."""
-
-    epoch: int
-    consumed: int = 0
-    draws: Draws | None = None
+# Version 1 had the same keys, which `torch.distributed.checkpoint` relies on to load it.
+_STATE_VERSION = 2
 
 
 class Schedule:
-    """Opens the job, and takes it from epoch to epoch."""
+    """Opens the jobs, and takes them from epoch to epoch."""
 
     def __init__(
         self,
-        index: Job,
-        settings: Mapping[str, Any],
+        dataset: Any,
+        choice: Choice,
         name: str | None,
-        run: str | None,
+        token: str | None,
         rank: int | None,
         world: int | None,
     ) -> None:
         Ranks.find(rank, world)
-        self.position = Position(0)
-        self._index = index
-        self._settings = settings
+        self.position = self.start = Position(0)
+        self.given_place = (rank, world)
+        self.run: Run | None = None
+        self.totals_at_start: Sequence[Counts | None] = ()
+        self._choice = choice
         self._given_name = self._name = name
-        self._run = run
-        self._given_place = (rank, world)
+        self._token = token
         self._reporter: Reporter | None = None
-        self._job: Job | None = None
         self._restores = 0
-        self._places: list[dict[str, Any]] | None = None
-        self._seen = torch.zeros(len(index), dtype=torch.bool)
+        self._closer = Closer()
         self._begun = False  # A pass has used `position`, so the next one takes the next epoch.
         self._ended = False
         self._loaded = False
-        self._partial = False  # The plan leaves samples out.
-        self._warn_if_silent = settings["sampling"] == "policy"
+        self._warn_if_silent = bool(choice.settings and choice.settings["sampling"] == "policy")
+        self._lay_out(dataset)
+
+    def _lay_out(self, dataset: Any) -> None:
+        self.layout = Layout(dataset)
+        self._coverage = Coverage(self.layout)
+        self.order: Order
+        if self._choice.settings is not None:
+            self.order = ProxyOrder(self.layout, self._choice.settings)
+            return
+        self.order = OwnOrder(self.layout, self._choice.batches, self._choice.batch_size)
+        if self.layout.mixed:
+            logger.warning("with sampler= or shuffle=False, the weights of a Mix have no effect")
 
     @property
     def ranks(self) -> Ranks:
         """Looked up late, since frameworks start the process group after loaders are made."""
-        return Ranks.find(*self._given_place)
-
-    @property
-    def job(self) -> Job:
-        if self._job is None:
-            raise RuntimeError("no epoch has begun")
-        return self._job
+        return Ranks(0, 1) if self._is_apart else Ranks.find(*self.given_place)
 
     @property
     def epoch(self) -> int:
         return self.position.epoch + self._ended
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether other ranks take their steps along with this one."""
+        return Ranks.find(*self.given_place).world > 1
+
+    @property
+    def _is_apart(self) -> bool:
+        """Whether this rank has a sampler of its own, and no way to learn the others' orders."""
+        ranks = Ranks.find(*self.given_place)
+        return self._choice.batches is not None and ranks.world > 1 and not ranks.connected
 
     def set_epoch(self, epoch: int) -> None:
         if operator.index(epoch) < 0:
@@ -94,38 +98,63 @@ class Schedule:
         if not (self._loaded and epoch == self.position.epoch):
             self.position = Position(operator.index(epoch))
         self._begun = self._ended = False
+        batches = self._choice.batches
+        for sampler in (batches, getattr(batches, "sampler", None)):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
 
     def begin(self) -> Position:
         """Start a pass. Where there is a process group, every rank must call this."""
         if self._begun:
             self.position = Position(self.position.epoch + 1)
         self._begun = self._ended = self._loaded = False
-        if self.position.consumed < len(self._index):
+        if not self.position.finished:
             ranks = self.ranks
-            if self._reporter:
-                self._reporter.flush()
+            self.flush()
             # Every rank's reports are in before the plan is made.
-            self._places = ranks.meet(self._machine(ranks))
-            self._join(ranks)
-            draws = self.position.draws or self._whole_plan()
-            self.position = Position(self.position.epoch, self.position.consumed, draws)
-            self._take_stock(draws, ranks)
+            places = ranks.meet(self._machine(ranks))
+            start = replace(self.position, plan=self.order.prepare(self.position, ranks))
+            self.position = replace(start, plan=self._join(start, ranks, places))
+            self._take_stock(ranks)
         self._begun = True
-        return self.position
+        self.start = self.position
+        return self.start
+
+    def leap(self, consumed: int) -> Position:
+        """Have the pass that has just begun start further on."""
+        self.start = self.position = replace(self.start, consumed=consumed)
+        if self.run:
+            self.order.follow(self.run, self.start, consumed, self.ranks)
+        return self.start
+
+    def cuts(self, batching: Batching) -> Iterator[Cut]:
+        return self.order.cuts(self.start, batching, self.ranks)
+
+    def share(self) -> Iterator[Draws]:
+        assert self.run is not None
+        return self.order.share(self.run, self.start, self.ranks)
+
+    def position_at(self, consumed: int, start: Position, last: bool = False) -> Position:
+        """The place after `consumed` draws of the pass that began at `start`."""
+        if start.plan is None:
+            return start
+        total = self.order.total(start.plan)
+        if last or consumed >= total:
+            return Position(start.epoch, max(1, total))
+        return Position(start.epoch, consumed, start.plan)
 
     def end(self) -> None:
         """Finish a pass that has handed out all its draws."""
-        if self._warn_if_silent and self._partial:
+        if self._warn_if_silent and self._coverage.is_partial:
             self._warn_if_silent = False
             logger.warning(
                 "job %s left samples out of an epoch in which no loss was reported; "
                 'for validation, pass sampling="uniform"',
                 self._name,
             )
-        self.position = Position(self.position.epoch, len(self._index))
+        self.position = self.position_at(0, self.start, last=True)
         self._ended = True
-        if self._reporter:
-            self._reporter.flush()
+        self.flush()
 
     def report(self, ids: torch.Tensor, losses: torch.Tensor) -> None:
         if self._reporter is None:
@@ -133,125 +162,144 @@ class Schedule:
         self._warn_if_silent = False
         self._reporter.submit(ids, losses)
 
+    def flush(self) -> None:
+        if self._reporter:
+            self._reporter.flush()
+
+    def close(self) -> None:
+        """Send the last reports, and tell the proxy that the jobs are closed."""
+        try:
+            self.flush()
+        finally:
+            self._closer.close()
+
     def repair(self) -> None:
         """If the proxy may have restarted, give it back the plan and the place, for prefetch."""
-        if self._job and self._restores != self._job._restores and self.position.draws:
-            self._restores = self._job._restores
-            try:
-                self._request_share(self._job)
-            except AwningError as error:
-                if error.code not in _PLAN_IS_GONE:
-                    raise
-                logger.warning("the rest of this epoch goes without prefetch: %s", error)
+        if self.run and self.position.plan and self._restores != self.run.restores:
+            self._restores = self.run.restores
+            self.order.follow(self.run, self.start, self.position.consumed, self.ranks)
 
     def state_dict(self, position: Position) -> dict[str, Any]:
-        draws = position.draws if position.consumed < len(self._index) else None
+        saved = self.order.save(position.plan)
         return {
             "version": _STATE_VERSION,
             "job": self._name,
-            "run": self._run,
-            "fingerprint": self._index.fingerprint,
+            "run": self._token,
+            "fingerprint": self.layout.fingerprint,
             "epoch": position.epoch,
             "consumed": position.consumed,
-            "plan": draws and dict(vars(draws)),
-            "seen": self._seen.clone(),
+            # `torch.distributed.checkpoint` takes a tuple as one value. Of a dictionary it would
+            # load only the keys that the state of a new loader has.
+            "plan": saved and (saved,),
+            "seen": self._coverage.seen.clone(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+        if not isinstance(state, Mapping) or state.get("version") not in (1, _STATE_VERSION):
             raise ValueError("this is not a state_dict that this version of awning can load")
-        if state["fingerprint"] != self._index.fingerprint:
+        if state["fingerprint"] != self.layout.fingerprint and not self._revert(state):
+            then = f"{len(state['seen']):,} then, " if len(state["seen"]) else ""
             raise AwningError(
-                f"the checkpoint was made on other samples ({len(state['seen']):,} then, "
-                f"{len(self._index):,} now), so its ids would mean other samples. Give the dataset "
-                "the old keys= or manifest=, or call set_epoch in place of load_state_dict",
+                f"the checkpoint was made on other samples ({then}{self.layout.total:,} now), so "
+                "its ids would mean other samples. Give the dataset the old keys= or manifest=, "
+                "split it with the old seed, or call set_epoch in place of load_state_dict",
                 "FingerprintMismatch",
             )
-        plan = state["plan"]
-        draws = plan and Draws(plan["ids"].cpu(), plan["weights"].cpu(), plan["policy"])
-        self.position = Position(state["epoch"], state["consumed"], draws)
+        saved = state["plan"]
+        if saved and state["version"] == 1:
+            saved = ({"laps": [[saved]], "interleaving": None},)
+        plan = self.order.restore(saved and saved[0])
+        self.position = self.start = Position(state["epoch"], state["consumed"], plan)
         self._name = self._given_name or state["job"]
-        self._run = state["run"] or self._run
-        self._seen = state["seen"].to("cpu", copy=True)
-        self._job = self._reporter = None
-        self._begun = self._ended = state["consumed"] >= len(self._index)
+        self._token = state["run"] or self._token
+        if len(state["seen"]) == len(self._coverage.seen):
+            self._coverage.seen = state["seen"].to("cpu", copy=True)
+        self.run = self._reporter = None
+        self._begun = self._ended = self.position.finished
         self._loaded = True
+
+    def _revert(self, state: Mapping[str, Any]) -> bool:
+        """Go back to the first release's rules of indexing, if the checkpoint was made by them."""
+        dataset = self.layout.dataset
+        if not isinstance(dataset, Dataset) or not dataset._revert(state["fingerprint"]):
+            return False
+        self._lay_out(dataset)
+        return True
 
     def _machine(self, ranks: Ranks) -> str | None:
         """This rank's node of a cluster. Asked for each epoch: a new pod has a new address."""
-        if self._index.machine and self._job and ranks.connected:
-            self._job._register()
-            return self._job.machine or self._index.machine
-        return self._index.machine
+        index = self.layout.parts[0].index
+        if index.machine and self.run and ranks.connected:
+            self.run.jobs[0]._register()
+            return self.run.jobs[0].machine or index.machine
+        return index.machine
 
-    def _join(self, ranks: Ranks) -> None:
-        """Take up the job in which the first rank has settled this epoch's plan."""
-        if ranks.world > 1 and not ranks.connected and self._run is None:
+    def _join(self, start: Position, ranks: Ranks, places: Any) -> Any:
+        """Take up the jobs in which the first rank has settled this epoch's plan, and return it."""
+        if ranks.world > 1 and not ranks.connected and self._token is None:
             raise ValueError(
                 "without torch.distributed the ranks cannot agree on a job: "
                 "pass all of them the same run=, a string that is new for each run"
             )
-        name, run = ranks.lead(self._settle)
-        if self._job is None or run != self._run:
-            self._name, self._run, self._restores = name, run, 0
-            self._job = self._handle(name, run)
-            self._reporter = Reporter(self._job)
+        plan = None
 
-    def _settle(self) -> tuple[str, str]:
-        """Have the proxy hold the job and this epoch's plan. Returns the job's name and run."""
-        run = self._run or secrets.token_hex(6)
-        name = self._name or f"{slug(self._index._samples.source)}-{run}"
-        job = self._job
+        def settle() -> tuple[str, str, str]:
+            nonlocal plan
+            plan = self._settle(start, ranks, places)
+            assert self._name is not None
+            assert self._token is not None
+            return self._name, self._token, self.layout.fingerprint
+
+        name, token, fingerprint = ranks.lead(settle)
+        if fingerprint != self.layout.fingerprint:
+            raise AwningError(
+                f"rank {ranks.rank} has other samples than rank 0. "
+                "Give random_split a generator with the same seed on every rank",
+                "FingerprintMismatch",
+            )
+        if plan is not None:
+            return plan
+        run = self.run if self.run and token == self._token else self._new_run(name, token)
+        self._adopt(run, name)
+        return self.order.fetch(run, start, ranks)
+
+    def _settle(self, start: Position, ranks: Ranks, places: Any) -> Any:
+        """Have the proxy hold the jobs and this epoch's plan."""
+        token = self._token or secrets.token_hex(6)
+        name = self._name or f"{slug(self.layout.parts[0].index._samples.source)}-{token}"
+        run = self.run
         while True:
-            if job is None:
-                job = self._handle(name, run)
-                job._register()
+            if run is None:
+                run = self._new_run(name, token)
+                run.register()
             try:
-                self._request_share(job)
+                plan = self.order.settle(run, start, ranks, places)
             except AwningError as error:
-                if error.code not in _PLAN_IS_GONE:
+                if error.code not in PLAN_IS_GONE:
                     raise
                 logger.warning("job %s has gone on past this point; starting it afresh", name)
-                job, run = None, f"{run}+"
+                run, token = None, f"{token}+"
             else:
-                return name, run
+                self._adopt(run, name)
+                return plan
 
-    def _handle(self, name: str, run: str) -> Job:
-        index = self._index
-        # To the proxy, other settings or samples make another run, which starts afresh.
-        identity = json.dumps([run, self._settings, index.fingerprint], sort_keys=True)
-        return Job(index._transport, name, index._samples, {**self._settings, "run": identity})
+    def _new_run(self, name: str, token: str) -> Run:
+        suffix = f"-rank-{self.given_place[0]}" if self._is_apart else ""
+        return Run(self.layout, name + suffix, token, self.order.settings())
 
-    def _request_share(self, job: Job) -> None:
-        """Make or install the plan, saying how many ranks will read it and from where."""
-        epoch, draws, ranks = self.position.epoch, self.position.draws, self.ranks
-        share = {"rank": ranks.rank, "world": ranks.world, "start": self.position.consumed}
-        if draws is None:
-            job.plan(epoch, places=self._places, **share)
-            return
-        weights = None if bool((draws.weights == 1).all()) else draws.weights
-        try:
-            job.install_plan(epoch, draws.ids, weights, **share)
-        except AwningError as error:
-            if error.code != "TooLarge":
-                raise
-            logger.warning("the rest of this epoch may go without prefetch: %s", error)
+    def _adopt(self, run: Run, name: str) -> None:
+        if run is not self.run:
+            self.run, self._name, self._token, self._restores = run, name, run.token, 0
+            self._reporter = Reporter(run.report)
+        self._closer.watch(run)
+        self.totals_at_start = run.totals()
 
-    def _whole_plan(self) -> Draws:
-        plan = self.job.plan(self.position.epoch)
-        ids = torch.frombuffer(plan.ids, dtype=torch.int32).clone()
-        return Draws(ids, torch.frombuffer(plan.weights, dtype=torch.float32).clone(), plan.policy)
-
-    def _take_stock(self, draws: Draws, ranks: Ranks) -> None:
-        drawn = torch.zeros_like(self._seen)
-        drawn[draws.ids] = True
-        self._seen |= drawn
-        total, distinct, seen = len(drawn), int(drawn.sum()), int(self._seen.sum())
-        self._partial = distinct < total
-        if ranks.rank != 0:
-            return
-        resumed = f", resumed at draw {self.position.consumed:,}" if self.position.consumed else ""
-        announce(
-            f"job {self._name}, epoch {self.position.epoch}: {draws.policy} draws "
-            f"{distinct / total:.1%} of {total:,} samples; {seen / total:.1%} so far{resumed}"
-        )
+    def _take_stock(self, ranks: Ranks) -> None:
+        epoch, consumed, plan = self.position.epoch, self.position.consumed, self.position.plan
+        if self._choice.settings is None:
+            summary = f"{self.order.total(plan):,} draws in the caller's order"
+        else:
+            summary = self._coverage.add(plan)
+        if ranks.rank == 0:
+            resumed = f", resumed at draw {consumed:,}" if consumed else ""
+            announce(f"job {self._name}, epoch {epoch}: {summary}{resumed}")

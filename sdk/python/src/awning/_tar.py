@@ -1,31 +1,42 @@
 """The members of one tar sample. `tarfile` would cost more than reading the sample does."""
 
+import re
+import struct
+
 _BLOCK = 512
+_HEADER = struct.Struct("100s24x12s20xB")  # The name, the size and the type.
+_PAX_HEADER, _LONG_NAME = b"xL"
+_META = re.compile(rb"(\./)?__[^/]*__/")
 _FILE_TYPES = b"0\x007"
 
 
 def members(sample: bytes) -> dict[str, bytes]:
-    """The files in `sample` by extension: what follows the first dot of the file's name."""
+    """The files in `sample` by extension: what follows the first dot of the file's name.
+
+    Files that belong to no sample, such as `README` or `__meta__/info.json`, may lie among them.
+    """
     found: dict[str, bytes] = {}
     overrides: dict[bytes, bytes] = {}
     offset = 0
-    while offset + _BLOCK <= len(sample) and sample[offset + 124 : offset + 157].strip(b"\0"):
-        header = sample[offset : offset + _BLOCK]
-        kind = header[156:157]
-        size = int(overrides[b"size"]) if b"size" in overrides else _number(header[124:136])
+    while offset + _BLOCK <= len(sample):
+        name, size_field, kind = _HEADER.unpack_from(sample, offset)
+        if kind == 0 and not any(sample[offset + 124 : offset + 157]):
+            break
+        size = int(overrides[b"size"]) if b"size" in overrides else _number(size_field)
         offset += _BLOCK
         body = sample[offset : offset + size]
         if len(body) < size:
             raise ValueError("a tar member is cut short")
         offset += size + -size % _BLOCK
-        if kind == b"x":
+        if kind == _PAX_HEADER:
             overrides |= _pax_records(body)
-        elif kind == b"L":
+        elif kind == _LONG_NAME:
             overrides[b"path"] = body.rstrip(b"\0")
         else:
-            path = overrides.get(b"path") or header[:100].partition(b"\0")[0]
-            stem, _, extension = path.rpartition(b"/")[2].partition(b".")
-            if kind in _FILE_TYPES and stem:
+            path = overrides.get(b"path") or name.partition(b"\0")[0]
+            folder, _, file = path.rpartition(b"/")
+            stem, dot, extension = file.partition(b".")
+            if kind in _FILE_TYPES and stem and dot and not (folder and _META.match(path)):
                 found[extension.decode().lower()] = body
             overrides = {}
     return found

@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ from ._signing import Signer
 T = TypeVar("T")
 
 TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
+_BRIEF_SECONDS = 5.0
 
 
 class _Pool:
@@ -144,6 +146,17 @@ class Transport:
                 logger.warning("%s%s failed (%s); retrying", self.endpoint, path, failure)
             if isinstance(failure, TimeoutError) or not outage.wait():
                 raise self._gave_up(failure) from failure
+
+    def post_once(self, path: str, body: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The reply to one short attempt, or `None`, for what training can do without."""
+        brief = Transport(self.endpoint, self._signer, self._ca_bundle, _BRIEF_SECONDS)
+        with suppress(AwningError, OSError, HTTPException):
+            payload = json.dumps(body).encode()
+            reply: dict[str, Any] = brief._attempt(
+                path, payload, self._read_json, "application/json"
+            )
+            return reply
+        return None
 
     def _attempt(
         self, path: str, payload: bytes, read: Callable[[HTTPResponse], T], accept: str

@@ -1,0 +1,197 @@
+"""A loader's passes: steps from the schedule, batches from PyTorch's workers, losses back."""
+
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import torch
+import torch.utils.data
+
+from ._batch import Batch, Kept, Ledger
+from ._batching import Batching, Cut
+from ._job import is_lost
+from ._order import Cursor, Draws, Position
+from ._run import no_counts
+from ._schedule import Schedule
+from ._skips import Skips
+from ._workers import Failure, Loaded, Reader, Request, Requests, unchanged
+
+# How many samples are tried as a filler before any has been read.
+_FILLER_TRIES = 64
+
+
+class Passes:
+    """Nothing here refers back to a loader, so the workers end as soon as the last one is gone."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        batching: Batching,
+        reader: Reader,
+        skips: Skips,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.schedule = schedule
+        self.skips = skips
+        self.reader = reader
+        self._batching = batching
+        self._ledger = Ledger()
+        self._number = 0
+        self._waited = 0.0
+        self._readable = torch.arange(0)  # The latest batch that had any sample.
+        self._requests = Requests()
+        self._running: Any = None
+        self.workers = torch.utils.data.DataLoader(
+            reader, batch_size=None, sampler=self._requests, collate_fn=unchanged, **options
+        )
+
+    def __len__(self) -> int:
+        return self.schedule.order.count(self._batching, self.schedule.ranks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
+
+    def batches(self, skip: int = 0) -> Iterator[Batch]:
+        """A pass. It leaves out the first `skip` steps, unless a checkpoint gave its place."""
+        this_pass = self._number = self._number + 1
+        asked, self._waited = time.perf_counter(), 0.0
+        start = self._begin(skip)
+        if start.plan:
+            steps: deque[tuple[Draws, Cut]] = deque()
+            self._requests.this_pass = _requests(self.schedule, self._batching, steps)
+            for loaded in self._start_workers():
+                batch = self._make_batch(start, loaded, *steps.popleft())
+                if batch is None:
+                    continue
+                self._ledger.hand_out(batch)
+                self._waited += time.perf_counter() - asked
+                yield batch
+                asked = time.perf_counter()
+                if this_pass != self._number:
+                    raise RuntimeError("close or a later pass over this loader has ended this one")
+            self.skips.end_pass(start.consumed == 0 and self.schedule.ranks.world == 1)
+        self.schedule.end()
+
+    def indices(self) -> Iterator[list[int]]:
+        """A whole epoch's batches of indices, for a loader of PyTorch's to read."""
+        self._number += 1
+        if self.schedule.begin().consumed:
+            raise RuntimeError(
+                "this loader goes on from its checkpoint by itself. Iterate over it, or pass it "
+                "through accelerator.prepare before skip_first_batches"
+            )
+        yield from (
+            indices for _, indices in _requests(self.schedule, self._batching, deque(maxlen=0))
+        )
+        self.schedule.end()
+
+    def report(self, losses: torch.Tensor, kept: Kept | None = None) -> torch.Tensor:
+        return self._ledger.only_open_batch().report(losses, kept)
+
+    def stats(self) -> dict[str, Any]:
+        run = self.schedule.run
+        counts = run.counts_since(self.schedule.totals_at_start) if run else no_counts()
+        return counts | {"wait_seconds": self._waited}
+
+    def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
+        return self.schedule.state_dict(self.schedule.position if after is None else after._end)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.schedule.load_state_dict(state)
+        self._number += 1
+        self._ledger = Ledger()
+        if self.reader.layout is not self.schedule.layout:
+            self.reader.layout = self.schedule.layout
+            self._end_workers()
+
+    def close(self) -> None:
+        self._number += 1
+        self._end_workers()
+        self.schedule.close()
+
+    def _begin(self, skip: int) -> Position:
+        schedule = self.schedule
+        start = schedule.begin()
+        self._ledger.begin_pass()
+        if start.plan is None:
+            return start
+        self.skips.begin_pass(schedule.order.total(start.plan) // schedule.ranks.world)
+        if skip and start.consumed == 0:
+            for cut in deque(islice(schedule.cuts(self._batching), skip), maxlen=1):
+                return schedule.leap(schedule.order.total(start.plan) if cut.last else cut.consumed)
+        return start
+
+    def _start_workers(self) -> Iterator[Loaded | Failure]:
+        running: Iterator[Loaded | Failure] = iter(self.workers)
+        self._running = weakref.ref(running)
+        return running
+
+    def _end_workers(self) -> None:
+        """PyTorch ends workers when their iterator is collected, but a caller may hold the pass."""
+        for running in (self._running and self._running(), self.workers._iterator):
+            if hasattr(running, "_shutdown_workers"):
+                running._shutdown_workers()  # type: ignore[union-attr]
+        self._running = self.workers._iterator = None
+
+    def _make_batch(
+        self, start: Position, result: Loaded | Failure, draws: Draws, cut: Cut
+    ) -> Batch | None:
+        """The step's batch, or `None` if no sample is left of it and no rank waits for this one."""
+        schedule = self.schedule
+        loaded = self._recover(result, draws) if isinstance(result, Failure) else result
+        schedule.repair()
+        end = schedule.position = schedule.position_at(cut.consumed, start, cut.last)
+        self.skips.count(cut.own, loaded.skipped.values() if cut.own else ())
+        if loaded.skipped:
+            kept = [place for place in range(len(draws.ids)) if place not in loaded.skipped]
+            draws = Draws(draws.ids[kept], draws.weights[kept])
+        if draws.ids.numel():
+            self._readable = draws.ids
+            return Batch(schedule, loaded.data, draws, cut.own == 0, loaded.blanks, end)
+        if not (self._batching.pad and schedule.has_peers):
+            return None
+        index, loaded = self._read_filler()
+        return Batch(schedule, loaded.data, _filler(index), True, loaded.blanks, end)
+
+    def _read_filler(self) -> tuple[int, Loaded]:
+        total = self.schedule.layout.total
+        spread = range(0, total, max(1, total // _FILLER_TRIES))
+        for index in [*self._readable[:1].tolist(), *spread]:
+            loaded = self._load_here([index])
+            if not loaded.skipped:
+                return index, loaded
+        raise loaded.skipped[0]
+
+    def _recover(self, failure: Failure, draws: Draws) -> Loaded:
+        """Read a batch again here, where a job that the proxy has lost can be restored."""
+        if is_lost(failure.error):
+            return self._load_here(draws.ids.tolist())
+        if failure.error.__traceback__ is None:
+            raise failure.error from RuntimeError(f"in a worker process:\n{failure.trace}")
+        raise failure.error
+
+    def _load_here(self, indices: list[int]) -> Loaded:
+        run = self.schedule.run
+        assert run is not None
+        return run.call(lambda: self.reader.load((run.identities, indices)))
+
+
+def _requests(
+    schedule: Schedule, batching: Batching, steps: deque[tuple[Draws, Cut]]
+) -> Iterator[Request]:
+    """What the workers read. Each step goes into `steps`, to meet its batch when that comes."""
+    assert schedule.run is not None
+    jobs, share, latest = schedule.run.identities, Cursor(schedule.share()), 0
+    for cut in schedule.cuts(batching):
+        draws = share.take(cut.own) if cut.own else _filler(latest)
+        indices = draws.ids.tolist()
+        latest = indices[-1]
+        steps.append((draws, cut))
+        yield jobs, indices
+
+
+def _filler(index: int) -> Draws:
+    return Draws(torch.tensor([index]), torch.zeros(1))
