@@ -2,6 +2,7 @@
 """A small language model under torchrun, from two corpora of token files in set shares."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from awning import DataLoader, Mix, TokenDataset  # changed
 
 CONTEXT, VOCABULARY, WIDTH = 32, 256, 64
+# A sample has one token more than the context: the target of the last input.
+WINDOWS: dict[str, Any] = {"length": CONTEXT + 1, "stride": CONTEXT, "dtype": "uint16"}
 
 
 class LanguageModel(nn.Module):
@@ -37,11 +40,7 @@ def main() -> None:
     args = options.parse_args()
     shares = {f"{args.url}/prose": 0.7, f"{args.url}/code": 0.3}
 
-    # A sample has one token more than the context: the target of the last input.
-    data = Mix(  # changed
-        (TokenDataset(url, CONTEXT + 1, dtype="uint16", stride=CONTEXT), share)
-        for url, share in shares.items()
-    )
+    data = Mix((TokenDataset(url, **WINDOWS), share) for url, share in shares.items())  # changed
     loader = DataLoader(data, 32, sampling=args.sampling, num_workers=args.workers)  # changed
     torch.manual_seed(0)
     model = DistributedDataParallel(LanguageModel())

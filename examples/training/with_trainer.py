@@ -40,9 +40,9 @@ def main() -> None:
         use_cpu=True,
         disable_tqdm=True,
     )
-    trainer = awning.hf.Trainer(
+    trainer = awning.hf.Trainer(  # changed
         model, settings, train_dataset=data, sampling=args.sampling
-    )  # changed
+    )
     trainer.train(resume_from_checkpoint=args.resume)
 
     result: Any = trainer.predict(held_out)  # type: ignore[arg-type]
