@@ -87,7 +87,8 @@ def test_a_file_as_spark_writes_it_equals_what_pyarrow_reads(proxy, origin):
     body = parquet(table, flavor="spark", version="1.0", store_schema=False)
     assert pq.ParquetFile(io.BytesIO(body)).schema.column(0).physical_type == "INT96"
     files = {"part-0.snappy.parquet": body, "_SUCCESS": b"", ".part-0.snappy.parquet.crc": b"crc"}
-    rows = list(awning.ParquetDataset(upload(origin, files)))
+    url = upload(origin, {f"table.parquet/{name}": file for name, file in files.items()})
+    rows = list(awning.ParquetDataset(f"{url}/table.parquet"))
     assert repr(rows) == repr(pq.read_table(io.BytesIO(body)).to_pylist())
 
 

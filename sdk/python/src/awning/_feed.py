@@ -42,7 +42,9 @@ class Lap:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Lap":
-        draws = Draws(state["ids"].cpu(), state["weights"].cpu()) if "ids" in state else None
+        draws = None
+        if "ids" in state:
+            draws = Draws(state["ids"].cpu().long(), state["weights"].cpu())
         return cls(state["policy"], state.get("distinct", 1.0), state.get("saved"), draws)
 
 
@@ -82,8 +84,8 @@ class Feed:
                 raise
             logger.warning("the rest of this epoch goes without prefetch: %s", error)
 
-    def share(self, laps: Sequence[Lap], leads: bool) -> Iterator[Draws]:
-        """This rank's draws, as ids. The rank that `leads` tells the proxy of each new lap."""
+    def share(self, laps: Sequence[Lap]) -> Iterator[Draws]:
+        """This rank's draws, as ids. The proxy hears of each lap as it begins."""
         size, world = len(self._job), self._ranks.world
         lap, at = divmod(self._start, size)
         while lap * size < self._quota:
@@ -92,7 +94,7 @@ class Feed:
                 for first in range(at, size, _PIECE * world):
                     yield _tensors(self._piece(lap, plan, first, _PIECE))
             else:
-                if leads and self._plans > 1 and size >= _SHORTEST_FOLLOWED:
+                if self._plans > 1 and size >= _SHORTEST_FOLLOWED:
                     self.follow(laps, lap * size + at)
                 own = slice(at + self._ranks.rank, None, world)
                 yield Draws(plan.draws.ids[own], plan.draws.weights[own])

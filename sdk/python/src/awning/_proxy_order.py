@@ -61,7 +61,7 @@ class ProxyOrder:
 
     def share(self, run: Run, start: Position, ranks: Ranks) -> Iterator[Draws]:
         feeds = zip(self._layout.parts, self._feeds(run, start, ranks), start.plan, strict=True)
-        shares = [_as_indices(part, it.share(laps, ranks.rank == 0)) for part, it, laps in feeds]
+        shares = [_as_indices(part, it.share(laps)) for part, it, laps in feeds]
         if self._is_single:
             yield from shares[0]
             return

@@ -9,12 +9,39 @@ from . import _patterns, _tar
 from ._client import Client
 from ._datasets import Dataset
 from ._definition import source_fields, split_url
+from ._errors import AwningError
 from ._rows import row_decoder
 
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2")
 
 
-class TarDataset(Dataset):
+class _Sharded(Dataset):
+    def _index_files(
+        self,
+        url: str,
+        keys: Iterable[str] | None,
+        manifest: str | None,
+        suffixes: str | Iterable[str] | None,
+        client: Client | None,
+        **options: Any,
+    ) -> None:
+        """Index a folder, one file or a pattern, unless `keys` or `manifest` name the files."""
+        path = split_url(url)[1]
+        is_named = keys is not None or manifest is not None
+        if not is_named and _patterns.is_pattern(url):
+            keys, suffixes = _patterns.expand(url), None
+        elif not is_named and "." in path.rpartition("/")[2]:
+            try:
+                self._index_source(client, source_fields(url, [path], **options))
+                return
+            except AwningError as error:
+                # It may be a folder all the same, such as the `table.parquet` that Spark writes.
+                if error.code != "NoSuchKey" or path.lower().endswith(".tar"):
+                    raise
+        self._index_source(client, source_fields(url, keys, manifest, suffixes, **options))
+
+
+class TarDataset(_Sharded):
     """The samples in WebDataset shards.
 
     Args:
@@ -40,17 +67,16 @@ class TarDataset(Dataset):
         if split_url(url)[1].lower().endswith(_COMPRESSED):
             raise ValueError(f"{url} is compressed, so its samples cannot be read one by one")
         self._decode = decode
-        source = _file_fields(url, keys, manifest, suffixes, "tar", index=index)
-        if "prefix" in source and suffixes == ".tar":
-            # The proxy picks the shards of a listing, and must see a compressed one to refuse it.
-            source["suffixes"] += _COMPRESSED
-        self._index_source(client, source)
+        if suffixes == ".tar":
+            # The proxy must see a compressed shard to refuse it, or it would go missing unnoticed.
+            suffixes = (".tar", *_COMPRESSED)
+        self._index_files(url, keys, manifest, suffixes, client, format="tar", index=index)
 
     def _sample(self, sample_id: int, body: bytes) -> dict[str, bytes]:
         return _tar.members(body)
 
 
-class ParquetDataset(Dataset):
+class ParquetDataset(_Sharded):
     """The rows of Parquet files, each a dictionary as pyarrow's `to_pylist` gives it.
 
     Args:
@@ -79,9 +105,7 @@ class ParquetDataset(Dataset):
         if chosen == []:
             raise ValueError("columns is empty; leave it out to read every column")
         self._decode = decode
-        self._index_source(
-            client, _file_fields(url, keys, manifest, suffixes, "parquet", columns=chosen)
-        )
+        self._index_files(url, keys, manifest, suffixes, client, format="parquet", columns=chosen)
         self._schema: str = self._index._samples.reply["schema"]
         row_decoder(self._schema)
 
@@ -89,7 +113,7 @@ class ParquetDataset(Dataset):
         return row_decoder(self._schema)(body)
 
 
-class TokenDataset(Dataset):
+class TokenDataset(_Sharded):
     """Runs of `length` tokens, each a numpy array, from raw `.bin`, `.npy` or Megatron files.
 
     A sample never spans two files, and a shorter rest at the end of a file is left out.
@@ -125,7 +149,7 @@ class TokenDataset(Dataset):
             if numpy.dtype(dtype).str.startswith(">"):
                 raise ValueError(f"tokens must be little-endian, which {dtype} is not")
             options["dtype"] = numpy.dtype(dtype).name
-        self._index_source(client, _file_fields(url, keys, manifest, suffixes, "tokens", **options))
+        self._index_files(url, keys, manifest, suffixes, client, format="tokens", **options)
         self.dtype = numpy.dtype(self._index._samples.reply["dtype"]).newbyteorder("<")
 
     def _samples(self, ids: Sequence[int], bodies: Sequence[bytes]) -> list[Any]:
@@ -134,24 +158,6 @@ class TokenDataset(Dataset):
         # One copy for the whole batch makes the arrays writable, as PyTorch wants them.
         tokens = numpy.frombuffer(bytearray().join(bodies), self.dtype)
         return list(tokens.reshape(len(ids), self.length))
-
-
-def _file_fields(
-    url: str,
-    keys: Iterable[str] | None,
-    manifest: str | None,
-    suffixes: str | Iterable[str] | None,
-    format: str,
-    **options: Any,
-) -> dict[str, Any]:
-    """The fields of `/job` for a folder, one file or a pattern."""
-    path = split_url(url)[1]
-    is_shard = format == "tar" and path.lower().endswith(".tar")
-    if keys is None and manifest is None and (is_shard or _patterns.is_pattern(url)):
-        keys = _patterns.expand(url)
-        # A pattern names its files outright, so none may be left out for its suffix.
-        suffixes = None if suffixes == ".tar" else suffixes
-    return source_fields(url, keys, manifest, suffixes, format, **options)
 
 
 def _require(package: str, user: str) -> Any:
