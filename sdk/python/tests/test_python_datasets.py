@@ -4,6 +4,7 @@ import gzip
 import io
 import tarfile
 
+import pandas as pd
 import pytest
 import torch
 import torchvision
@@ -55,6 +56,38 @@ def test_keys_a_manifest_or_suffixes_choose_the_samples(proxy, origin):
     assert awning.Dataset(url, keys=iter(["b.Y", "a.x"])).keys == ["b.Y", "a.x"]
     for manifest in ("list", f"{url}/list"):
         assert list(awning.Dataset(url, manifest=manifest)) == [body_of("é.y"), body_of("a.x")]
+
+
+def test_a_column_of_a_table_may_name_the_samples(proxy, origin):
+    keys = ["b, c.png", 'say "a".png']
+    bucket = lay_out(origin, keys)
+    table = pd.DataFrame({"label": [1, 0], "path": [keys[0], f"s3://{bucket}/{keys[1]}"]})
+    manifests = {
+        "list.csv": table.to_csv(index=False).encode("utf-8-sig"),
+        "list.tsv": table.to_csv(sep="\t", lineterminator="\r\n").encode(),
+        "list.parquet": table.to_parquet(),
+    }
+    write(origin, bucket, manifests)
+    for name in manifests:
+        data = awning.Dataset(f"s3://{bucket}", manifest=name, manifest_column="path")
+        assert list(data) == list(map(body_of, keys))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,label\na,0\n", r"named 'path', and has \['file', 'label'\]"),
+        ("path,label\na,0\nb ,1\n", "line 3 has 'b '"),
+        ("label,path\n0,a\n1\n", "line 3 has None"),
+        ("path,label\na,b,0\n", "line 2 has more fields"),
+        ('path\na\n"b"c\n', "line 3"),
+        ("path\ns3://other/a\n", "line 2 names s3://other/a"),
+    ],
+)
+def test_a_bad_line_of_a_table_is_named(proxy, origin, text, message):
+    bucket = write(origin, unique("data"), {"list.csv": text.encode()})
+    with pytest.raises(ValueError, match=rf"list\.csv.*{message}"):
+        awning.Dataset(f"s3://{bucket}", manifest="list.csv", manifest_column="path")
 
 
 def test_a_new_dataset_sees_new_objects_and_an_old_one_keeps_its_own(proxy, origin):

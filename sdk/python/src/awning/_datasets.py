@@ -11,6 +11,7 @@ from ._errors import SampleError
 from ._frames import read_ids
 from ._index import index
 from ._job import Job
+from ._manifests import with_keys_of_column
 
 Held = Mapping[tuple[int, int], bytes | SampleError]
 """What a batch's request brought, by the `id` of a dataset and the index of a sample in it."""
@@ -36,6 +37,7 @@ class Dataset:
         decode: Makes a sample from an object's key and bytes. Without it a sample is the bytes.
         keys: The objects' whole keys in the bucket, in place of a listing of the folder.
         manifest: An object in the bucket that lists them, in place of a listing.
+        manifest_column: The column that has the keys, if the manifest is a CSV or Parquet table.
         suffixes: Only keys that end so, in any letter case.
         client: The proxy to use. By default `Client()`.
     """
@@ -50,11 +52,13 @@ class Dataset:
         *,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = None,
         client: Client | None = None,
     ) -> None:
         self._decode = decode
-        self._index_source(client, source_fields(url, keys, manifest, suffixes))
+        source = source_fields(url, keys, manifest, suffixes, manifest_column=manifest_column)
+        self._index_source(client, source)
 
     @property
     def keys(self) -> Sequence[str]:
@@ -89,6 +93,7 @@ class Dataset:
 
     def _index_source(self, client: Client | None, source: Mapping[str, Any]) -> None:
         self._index_client = client or Client()
+        source = with_keys_of_column(self._index_client, source)
         self._adopt_index(self._find_samples(source))
         # No rule has changed for a list of objects, so there is no need to keep a long one.
         listed = source["format"] == "objects" and "keys" in source

@@ -43,6 +43,7 @@ class ImageFolder(Dataset):
         classes: Sequence[str] | None = None,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = _SUFFIXES,
         client: Client | None = None,
     ) -> None:
@@ -51,7 +52,8 @@ class ImageFolder(Dataset):
         self._make_image = decode or _open_rgb
         self._root = folder(split_url(url)[1])
         self._given_classes = classes
-        self._index_source(client, source_fields(url, keys, manifest, suffixes))
+        source = source_fields(url, keys, manifest, suffixes, manifest_column=manifest_column)
+        self._index_source(client, source)
 
     @cached_property
     def samples(self) -> list[tuple[str, int]]:

@@ -37,6 +37,7 @@ class Sampler(torch.utils.data.Sampler[int]):
         *,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = None,
         sampling: str | None = None,
         params: Mapping[str, Any] | None = None,
@@ -53,7 +54,14 @@ class Sampler(torch.utils.data.Sampler[int]):
     ) -> None:
         batches = None if sampler is None else torch.utils.data.BatchSampler(sampler, 1, False)
         choice = choose(sampling, params, seed, epochs, shuffle, batches, 1)
-        self._data = Dataset(url, keys=keys, manifest=manifest, suffixes=suffixes, client=client)
+        self._data = Dataset(
+            url,
+            keys=keys,
+            manifest=manifest,
+            manifest_column=manifest_column,
+            suffixes=suffixes,
+            client=client,
+        )
         self._schedule = Schedule(self._data, choice, job, run, rank, world)
         self._pad = pad and sampler is None
         self._weights = torch.ones(len(self._data))

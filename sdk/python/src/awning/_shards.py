@@ -60,6 +60,7 @@ class TarDataset(_Sharded):
         *,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = ".tar",
         index: str | None = None,
         client: Client | None = None,
@@ -70,7 +71,16 @@ class TarDataset(_Sharded):
         if suffixes == ".tar":
             # The proxy must see a compressed shard to refuse it, or it would go missing unnoticed.
             suffixes = (".tar", *_COMPRESSED)
-        self._index_files(url, keys, manifest, suffixes, client, format="tar", index=index)
+        self._index_files(
+            url,
+            keys,
+            manifest,
+            suffixes,
+            client,
+            manifest_column=manifest_column,
+            format="tar",
+            index=index,
+        )
 
     def _sample(self, sample_id: int, body: bytes) -> dict[str, bytes]:
         return _tar.members(body)
@@ -95,6 +105,7 @@ class ParquetDataset(_Sharded):
         columns: Iterable[str] | None = None,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = None,
         client: Client | None = None,
     ) -> None:
@@ -105,7 +116,16 @@ class ParquetDataset(_Sharded):
         if chosen == []:
             raise ValueError("columns is empty; leave it out to read every column")
         self._decode = decode
-        self._index_files(url, keys, manifest, suffixes, client, format="parquet", columns=chosen)
+        self._index_files(
+            url,
+            keys,
+            manifest,
+            suffixes,
+            client,
+            manifest_column=manifest_column,
+            format="parquet",
+            columns=chosen,
+        )
         self._schema: str = self._index._samples.reply["schema"]
         row_decoder(self._schema)
 
@@ -136,6 +156,7 @@ class TokenDataset(_Sharded):
         stride: int | None = None,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
+        manifest_column: str | None = None,
         suffixes: str | Iterable[str] | None = None,
         client: Client | None = None,
     ) -> None:
@@ -149,7 +170,16 @@ class TokenDataset(_Sharded):
             if numpy.dtype(dtype).str.startswith(">"):
                 raise ValueError(f"tokens must be little-endian, which {dtype} is not")
             options["dtype"] = numpy.dtype(dtype).name
-        self._index_files(url, keys, manifest, suffixes, client, format="tokens", **options)
+        self._index_files(
+            url,
+            keys,
+            manifest,
+            suffixes,
+            client,
+            manifest_column=manifest_column,
+            format="tokens",
+            **options,
+        )
         self.dtype = numpy.dtype(self._index._samples.reply["dtype"]).newbyteorder("<")
 
     def _samples(self, ids: Sequence[int], bodies: Sequence[bytes]) -> list[Any]:
