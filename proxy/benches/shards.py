@@ -36,7 +36,7 @@ def arguments() -> argparse.Namespace:
     add("--first-byte", type=float, default=CLOUD.first_byte, help="of the origin, in seconds")
     add = parser.add_argument_group("busy").add_argument
     add("--step", type=float, default=0.06, help="the seconds that a batch of 8 MiB takes")
-    add("--caches", nargs="+", type=float, default=[1, 10, 100], help="in percent of the data")
+    add("--caches", nargs="*", type=float, default=[1, 10, 100], help="in percent of the data")
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--buffers", nargs="+", type=float, default=[10], help="the peers' shuffles, likewise")
     add("--workers", type=int, help="for every reader, in place of its own best")

@@ -63,7 +63,7 @@ class Contest:
     def contestants(self, kind: str) -> list[Contestant]:
         workers = self.workers or AWNING_WORKERS
         found = [Contestant("Awning", percent, workers) for percent in self.caches]
-        if kind == "tar":
+        if kind == "tar" and self.caches:
             found.append(Contestant("Awning", median(self.caches), workers, first_launch=True))
         for peer, best in PEERS[kind].items():
             if peer in self.peers:
@@ -79,7 +79,10 @@ def run(setting: Setting, contest: Contest) -> None:
             in_a_new_process(prepare_litdata, corpus)
         contestants = contest.contestants(kind)
         results: dict[Contestant, list[tuple[Epoch, float]]] = {each: [] for each in contestants}
-        with setting.origin(corpus) as indexed, setting.origin(corpus, indexed=False) as bare:
+        with (
+            setting.origin(corpus, indexed=bool(contest.caches)) as indexed,
+            setting.origin(corpus, indexed=False) as bare,
+        ):
             for contestant in turns(contestants, contest.rounds):
                 origin = bare if contestant.first_launch else indexed
                 results[contestant].append(measure(contestant, corpus, origin, contest.step))
