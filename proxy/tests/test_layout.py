@@ -18,9 +18,9 @@ MOST_FILES_OF_A_TYPE = 4
 CRATES = [
     "awning",
     *["s3", "admin"],
-    *["node", "engine", "jobs", "reader", "tiers", "formats"],
+    *["node", "jobs", "reader", "tiers", "formats"],
     *["sim", "wasm", "cluster", "origin", "sampling", "disk", "cache", "numa"],
-    *["testing", "core", "fuzz"],
+    *["testing", "core"],
 ]
 
 COMMENT_OR_LITERAL = re.compile(
