@@ -161,7 +161,7 @@ def test_a_plan_with_weights_can_be_installed_again_here_and_elsewhere(proxy, bu
         {"rank": 4, "world": 4},
         {"world": 0},
         {"start": N + 1},
-        {"ids": EVERY[:-1]},
+        {"ids": []},
         {"ids": [*EVERY[:-1], N]},
         {"ids": [0] * N, "rank": 2, "world": 2},
         {"ids": EVERY, "weights": [1]},

@@ -202,7 +202,7 @@ def test_a_group_that_is_cut_off_or_throttled_is_fetched_again(serve, cloud, kin
 
 def test_an_origin_that_limits_each_prefix_slows_an_epoch_and_fails_no_sample(serve, cloud):
     data = dataset("tokens", files=2, each=100)
-    origin = cloud(data.objects, Limits(prefix_reads=80))
+    origin = cloud(data.objects, Limits(prefix_reads=20))
     job = data.job(serve(origin, memory="1MiB"), sampling="stream")
     assert sorted(data.epoch(job, 0)) == every(data)
     assert origin.counts().slowdowns > 0

@@ -89,9 +89,14 @@ def test_samples_of_any_size_come_whole_through_a_small_cache(serve, root):
         ]
 
 
+def drop_what_the_scan_cached(proxy, bucket):
+    proxy.admin("POST", "/invalidate", json={"bucket": bucket}).ok()
+
+
 def test_a_sample_is_fetched_and_cached_on_its_own(serve, root):
     proxy = serve(root)
     job = Job(proxy.s3, write(root, "data", {"s": shard(members(500, 10_000))}), format="tar")
+    drop_what_the_scan_cached(proxy, "data")
     cached, fetched = proxy.metric("awning_cache_bytes"), proxy.metric("awning_origin_bytes_total")
     assert job.read([250]) == job.read([250])
     assert reads(proxy) == {"hit": 1, "prefetched": 0, "miss": 1}
@@ -102,6 +107,7 @@ def test_a_sample_is_fetched_and_cached_on_its_own(serve, root):
 def test_neighbours_share_an_origin_request_and_are_cached_apart(serve, root):
     proxy, listed = serve(root), members(200)
     job = Job(proxy.s3, write(root, "data", {"s": shard(listed)}), format="tar")
+    drop_what_the_scan_cached(proxy, "data")
     indexed, ids = proxy.fetches(), random.Random(0).sample(range(50, 114), 64)
     found = {name: body for sample in job.read(ids) for name, body in unpack(sample).items()}
     assert found == dict(list(listed.items())[100:228])
@@ -127,6 +133,7 @@ def test_a_rewritten_shard_is_an_error_and_never_other_bytes(serve, root, minio,
     else:
         proxy, bucket = serve(root), write(root, "data", objects)
     job = Job(proxy.s3, bucket, format="tar")
+    drop_what_the_scan_cached(proxy, bucket)
     [old] = job.read([0])
     if kind == "minio":
         minio.fill(bucket, rewritten)

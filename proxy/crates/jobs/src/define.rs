@@ -58,7 +58,9 @@ impl Definer {
                 return Ok(JobReply::Indexing {
                     job: name,
                     state: "indexing",
-                    indexed: pending.indexed.load(Relaxed),
+                    indexed: pending.progress.samples.load(Relaxed),
+shards: pending.progress.shards.load(Relaxed),
+shards_done: pending.progress.shards_done.load(Relaxed),
                 });
             }
             Existing::Pending(pending) => self.table.wait_for(&pending).await?,
@@ -118,7 +120,7 @@ impl Definer {
             limits: self.table.limits,
             facts_per_sample: sampling.memory_per_sample(),
             is_confined,
-            indexed: pending.indexed.clone(),
+            progress: pending.progress.clone(),
         };
         let dataset = match (parent, request.subset.take()) {
             (Some(parent), None) => parent.dataset.clone(),

@@ -22,6 +22,7 @@ mod journal;
 mod leases;
 mod plan;
 mod ports;
+mod progress;
 mod remote;
 mod replica;
 mod report;

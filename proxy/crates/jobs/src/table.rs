@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -15,6 +14,7 @@ use tokio::sync::SetOnce;
 use crate::Caller;
 use crate::implicit::{Implicit, MAX_IMPLICIT_JOBS};
 use crate::job::{Identity, Job, Ownership};
+use crate::progress::Progress;
 
 const MAX_INDEXING: usize = 64;
 /// Jobs whose logs' names fall in one stripe share an ownership.
@@ -47,7 +47,7 @@ impl Limits {
 pub(crate) struct Pending {
     pub(crate) owner: String,
     pub(crate) identity: Identity,
-    pub(crate) indexed: Arc<AtomicU64>,
+    pub(crate) progress: Arc<Progress>,
     outcome: SetOnce<Result<Arc<Job>>>,
 }
 
@@ -215,7 +215,7 @@ impl JobTable {
         let pending = Arc::new(Pending {
             owner: caller.id.to_owned(),
             identity,
-            indexed: Arc::default(),
+            progress: Arc::default(),
             outcome: SetOnce::new(),
         });
         table.insert(name.to_owned(), pending.clone());

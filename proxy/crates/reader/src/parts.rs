@@ -234,6 +234,8 @@ fn extends(run: &[Missing], part: &Missing) -> bool {
     if part.span.decoding.is_some() {
         return is_same_span;
     }
-    let is_near = part.range.start <= last.range.end + MERGE_GAP;
+    // What lies between two groups is another, which would then be fetched twice.
+    let gap = if part.purpose.is_group { 0 } else { MERGE_GAP };
+    let is_near = part.range.start <= last.range.end + gap;
     is_near && ((is_same_span && part.purpose.is_group) || part.range.end <= first.range.start + MERGE_SPAN)
 }

@@ -1,11 +1,11 @@
 //! What a job that is being indexed may take, and how far it has come.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use awning_core::{Error, Result};
 
 use crate::Limits;
+use crate::progress::Progress;
 
 /// Of a scored sample, with its place in the index and a sampler.
 const MOST_PER_SAMPLE: u64 = 112;
@@ -16,8 +16,7 @@ pub(crate) struct Budget {
     pub(crate) facts_per_sample: u64,
     /// Whether its owner is limited to some buckets.
     pub(crate) is_confined: bool,
-    /// The samples found so far.
-    pub(crate) indexed: Arc<AtomicU64>,
+pub(crate) progress: Arc<Progress>,
 }
 
 impl Budget {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::log::Logs;
-use awning_core::origin::Opened;
 use awning_core::policy::SampleId;
 use awning_core::{Error, ErrorKind, ObjectName, Result, blocking};
 use awning_formats::Layout;
@@ -16,9 +15,8 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::files::Files;
 use super::keys::Gathered;
-use super::parse::parse_body;
 use super::tar::{Scanning, TarIndexes};
-use super::{Budget, parquet, tokens};
+use super::{Budget, manifest, parquet, tokens};
 use crate::api::{Format, JobRequest};
 use crate::dataset::{Dataset, Fingerprint, Shard, Shards};
 
@@ -88,18 +86,7 @@ impl Indexer {
             .await;
         }
         if let Some(manifest) = &request.manifest {
-            if manifest.is_empty() {
-                return Err(Error::invalid("manifest must be the key of an object"));
-            }
-            let open = async {
-                match origin.open(&ObjectName::new(bucket, manifest), None).await {
-                    Ok(Opened::Sized { body, .. }) => Ok(((), body)),
-                    Ok(_) => Err(Error::invalid("the origin does not give the manifest's size")),
-                    Err(error) => Err(error.about(format_args!("the manifest {manifest:?}"))),
-                }
-            };
-            return parse_body(open, move |(), manifest| gathered.add_manifest(manifest).map(|()| gathered))
-                .await;
+return manifest::gather(&**origin, &ObjectName::new(bucket, manifest), gathered).await;
         }
         gathered.listed = (request.format != Format::Objects).then(Default::default);
         let prefix = request.prefix.as_deref().unwrap_or_default();
@@ -152,6 +139,7 @@ impl Indexer {
                 _ => choose_shards(&mut keys, String::as_str, rules)?,
             }
         }
+budget.progress.shards.store(keys.len() as u64, Relaxed);
         let aim = group_aim(self.tiers.memory_capacity());
         let room = Arc::new(self.tiers.memory_capacity().max(self.tiers.disk_capacity()).into());
         let scanning = &Scanning { rules, elsewhere: request.index_place()?, aim, room };
@@ -189,7 +177,8 @@ impl Indexer {
             samples = samples.saturating_add(shard.layout.samples());
             memory += shard.layout.memory();
             budget.check(if shard.layout.has_names() { samples } else { 0 }, memory)?;
-            budget.indexed.store(samples, Relaxed);
+            budget.progress.samples.store(samples, Relaxed);
+budget.progress.shards_done.fetch_add(1, Relaxed);
             shards.push(shard);
         }
         tokens::check_alike(&shards)?;

@@ -1,7 +1,6 @@
 //! Gathers the keys that a job names, from a listing, a manifest or a list.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read};
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::origin::{Listed, Origin, PageStart};
@@ -28,7 +27,7 @@ pub(super) struct Gathered {
     /// For shards that were listed: each one's description, and those of the index files beside them.
     pub(super) listed: Option<HashMap<String, Described>>,
     /// In lower case.
-    suffixes: Vec<String>,
+    pub(super) suffixes: Vec<String>,
 }
 
 impl Gathered {
@@ -56,51 +55,7 @@ impl Gathered {
         self.budget.check(self.keys.len() as u64 + 1, self.keys.memory() as u64)?;
         self.keys.push(key).ok_or_else(|| Error::too_large("a job's keys may take at most 4 GiB"))?;
         self.bytes = self.bytes.saturating_add(size.unwrap_or(0));
-        self.budget.indexed.store(self.keys.len() as u64, Relaxed);
-        Ok(())
-    }
-
-    /// A key on each line, or a JSON array of them.
-    pub(super) fn add_manifest(&mut self, manifest: impl Read) -> Result<()> {
-        let bad = |why: &dyn std::fmt::Display| Error::invalid(format!("cannot read the manifest: {why}"));
-        let mut manifest = BufReader::with_capacity(1 << 16, manifest);
-        if manifest.fill_buf().map_err(|error| bad(&error))?.starts_with("\u{feff}".as_bytes()) {
-            manifest.consume(3);
-        }
-        let start = manifest.fill_buf().map_err(|error| bad(&error))?.trim_ascii_start();
-        if start
-            .strip_prefix(b"[")
-            .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b']')))
-        {
-            let keys: Vec<String> = serde_json::from_reader(manifest.take(self.budget.limits.memory / 2))
-                .map_err(|error| bad(&error))?;
-            return keys.iter().try_for_each(|key| self.add(key, None));
-        }
-        let mut line = Vec::new();
-        for number in 1.. {
-            line.clear();
-            if manifest
-                .by_ref()
-                .take(MAX_KEY as u64 + 3)
-                .read_until(b'\n', &mut line)
-                .map_err(|error| bad(&error))?
-                == 0
-            {
-                break;
-            }
-            let text = std::str::from_utf8(&line).ok().filter(|text| !text.contains('\0'));
-            let key = text
-                .ok_or_else(|| bad(&format_args!("line {number} is not UTF-8 text")))?
-                .trim_end_matches(['\r', '\n']);
-            if key.contains('\r') || key.len() > MAX_KEY {
-                return Err(bad(&format_args!(
-                    "line {number} is not one key; end each line with LF or CRLF"
-                )));
-            }
-            if !key.trim().is_empty() {
-                self.add(key, None)?;
-            }
-        }
+        self.budget.progress.samples.store(self.keys.len() as u64, Relaxed);
         Ok(())
     }
 

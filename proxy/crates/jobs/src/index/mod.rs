@@ -4,6 +4,7 @@ mod budget;
 mod files;
 mod indexer;
 mod keys;
+mod manifest;
 mod parquet;
 mod parse;
 mod tar;
