@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use awning_origin::Config;
+use awning_origin::{Addressing, Config};
 
 use crate::usage::Usage;
 
@@ -20,5 +20,8 @@ pub(crate) fn config(endpoint: &str) -> Result<Config, Usage> {
         ca_file: variable("AWS_CA_BUNDLE").map(Into::into),
         keys: variable("AWNING_ACCESS_KEY").zip(variable("AWNING_SECRET_KEY")),
         timeout: TIMEOUT,
+        connections: 1024,
+        addressing: Addressing::Path,
+        requester_pays: false,
     })
 }

@@ -1,4 +1,4 @@
-"""One connection carries any mix of requests, though the hit path and hyper take turns on it."""
+"""One connection carries any mix of requests, though the direct path and hyper take turns on it."""
 
 import http.client
 import io

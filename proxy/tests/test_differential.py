@@ -1,4 +1,4 @@
-"""The same seeded requests go to MinIO, the hit path and the s3s path, and get the same answers."""
+"""The same seeded requests go to MinIO, the direct path and the s3s path, and get the same answers."""
 
 import random
 import re

@@ -71,8 +71,10 @@ def test_a_tar_sample_is_located_by_id(serve, root, tier):
     members = {f"{number}.bin": noise(3000, number) for number in range(4)}
     proxy = serve(root, **tier)
     job = Job(proxy.s3, write(root, unique("data"), {"0.tar": shard(members)}), format="tar")
+    # The scan cached the samples as one group. A job that locates gets each as an entry of its own.
+    assert job.post("/locate", ids=[0]).ok().json()["samples"] == [None]
     bodies = job.read([3, 1])
-    wait_for_disk(proxy, 2)
+    wait_for_disk(proxy, 4)
     assert list(map(read_place, job.post("/locate", ids=[3, 1]).ok().json()["samples"])) == bodies
     assert job.post("/locate", ids=[4]).error == (400, "InvalidRequest")
     assert job.post("/locate", ids=[1], fingerprint="0").error == (409, "FingerprintMismatch")

@@ -98,12 +98,12 @@ def test_a_manifest_lists_the_keys_in_its_own_order(proxy, origin, text):
 
 def test_a_manifest_of_several_blocks_is_read_whole(proxy, origin):
     keys = numbered(200_000)
-    bucket = write(origin, unique("data"), {"list": "\n".join(keys).encode()})
+    bucket = write(origin, unique("data"), {"list": "\n".join(keys).encode(), keys[0]: b""})
     assert Job(proxy.s3, bucket, manifest="list", sampling="uniform").keys == keys
 
 
 def test_a_manifest_spares_the_listing(serve, minio, faulty):
-    bucket = minio.bucket({"list": b"a\nb\n"})
+    bucket = minio.bucket({"list": b"a\nb\n", "a": b""})
     assert Job(serve(faulty).s3, bucket, manifest="list").keys == ["a", "b"]
     assert {request.key for request in faulty.seen("GET")} == {"list"}
 
@@ -117,7 +117,7 @@ def test_a_manifest_without_usable_keys_is_refused(proxy, origin, body):
 
 def test_the_fingerprint_covers_the_keys_in_order_however_they_came(proxy, origin, bucket):
     keys = numbered(20)
-    write(origin, bucket, {"list": "\n".join(keys).encode()})
+    write(origin, bucket, {"list": "\n".join(keys).encode(), keys[0]: b""})
     listed = Job(proxy.s3, bucket, prefix="train/").fingerprint
     assert Job(proxy.s3, bucket, keys=keys, seed=3).fingerprint == listed
     assert Job(proxy.s3, bucket, manifest="list").fingerprint == listed

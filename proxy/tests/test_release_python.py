@@ -81,7 +81,8 @@ def test_the_released_package_follows_the_plans_and_reports_its_losses(started, 
     assert [len(draws) for draws in epochs] == [SAMPLES] * 3
     assert (plan["policy"], ids_of(epochs[2])) == ("carousel", plan["ids"])
     assert [weight for _, weight in epochs[2]] == pytest.approx(plan["weights"], rel=1e-4)
-    assert len(set(plan["weights"])) > 1
+    # A plan by group draws evenly, and so has no weights.
+    assert (len(set(plan["weights"])) > 1) == (job != "tar")
     drawn = {number for draws in epochs for number in ids_of(draws)}
     assert started[job]["status"]["scored"] == len(drawn)
 

@@ -113,7 +113,7 @@ def test_a_saved_scan_that_is_damaged_is_made_again(serve, origin, tmp_path):
     first = DATA.job(proxy)
     proxy.admin("DELETE", f"/jobs/{first.name}").ok()
     assert proxy.stop() == 0
-    saved = [path for path in state.rglob("*") if path.is_file() and path.stat().st_size > 500]
+    saved = list(state.rglob("index-*"))
     assert saved
     for path in saved:
         flip_bit(path, path.stat().st_size // 2)

@@ -90,7 +90,7 @@ def test_samples_of_any_size_come_whole_through_a_small_cache(serve, root):
 
 
 def drop_what_the_scan_cached(proxy, bucket):
-    proxy.admin("POST", "/invalidate", json={"bucket": bucket}).ok()
+    proxy.admin("POST", "/invalidate", {"bucket": bucket}).ok()
 
 
 def test_a_sample_is_fetched_and_cached_on_its_own(serve, root):

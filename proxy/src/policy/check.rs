@@ -43,13 +43,9 @@ pub(super) fn run(name_or_file: &str, params: &[(String, String)], as_json: bool
         }
         None => line("Sampling: none, so epochs are shuffled uniformly"),
     }
-    match checked.grouping {
-        Some(cost) => line(format_args!(
-            "Grouping: {} ns a draw, {} of memory",
-            cost.nanos_per_draw,
-            size(&cost.memory_bytes.into())
-        )),
-        None => line("Grouping: none, so samples in shards are planned one by one"),
+    if let Some(cost) = checked.grouping {
+        let memory = size(&cost.memory_bytes.into());
+        line(format_args!("Grouping: {} ns a draw, {memory} of memory", cost.nanos_per_draw));
     }
     Ok(())
 }

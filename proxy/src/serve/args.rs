@@ -19,13 +19,22 @@ pub(crate) struct Args {
     pub(super) config: Option<PathBuf>,
     /// A directory whose subfolders are buckets, s3:// for AWS, or http(s)://host:port [default: ./awning-data]
     #[arg(long, env = "AWNING_ORIGIN")]
-    pub(super) origin: Option<String>,
+    pub(super) origin: Vec<String>,
     /// PEM certificates to trust for the origin, beside the system's [default: $AWS_CA_BUNDLE]
     #[arg(long, env = "AWNING_ORIGIN_CA", value_name = "FILE")]
     pub(super) origin_ca: Option<PathBuf>,
     /// How long the origin may be silent, and how long a request to it is retried
     #[arg(long, env = "AWNING_ORIGIN_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = values::timeout)]
     pub(super) origin_timeout: Duration,
+    /// The most connections to the origin [default: 2048, or a quarter of the limit on open files if that is less]
+    #[arg(long, env = "AWNING_ORIGIN_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(super) origin_connections: Option<u16>,
+    /// Where the origin's URLs name the bucket
+    #[arg(long, env = "AWNING_ORIGIN_ADDRESSING", default_value = "auto", value_name = "STYLE")]
+    pub(super) origin_addressing: Addressing,
+    /// Agree to pay for the requests to requester-pays buckets
+    #[arg(long, env = "AWNING_ORIGIN_REQUESTER_PAYS", value_parser = BoolishValueParser::new())]
+    pub(super) origin_requester_pays: bool,
     /// The address of the S3 and training routes
     #[arg(long, env = "AWNING_LISTEN", default_value = "127.0.0.1:8640", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) listen: SocketAddr,
@@ -83,6 +92,13 @@ pub(crate) struct Args {
     pub(super) cluster: Cluster,
     #[command(flatten)]
     pub(super) limits: Limits,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Addressing {
+    Auto,
+    Path,
+    Virtual,
 }
 
 #[derive(clap::Args)]

@@ -13,7 +13,7 @@ use awning_origin::Endpoint;
 use awning_tiers::DiskConfig;
 use bytesize::ByteSize;
 
-use super::Args;
+use super::args::{Addressing, Args};
 use super::config::Settings;
 use crate::usage::Usage;
 
@@ -24,9 +24,15 @@ fn ca_file(given: &Option<PathBuf>) -> Option<PathBuf> {
     given.clone().or(std::env::var_os("AWS_CA_BUNDLE").filter(|file| !file.is_empty()).map(Into::into))
 }
 
+/// Clients may take half of the open files, and the tiers and the admin port need some.
+fn origin_connections(args: &Args) -> usize {
+    let allowed = awning_numa::file_limit().map_or(u64::MAX, |files| files / 4);
+    args.origin_connections.map_or(allowed.clamp(1, 2048) as usize, usize::from)
+}
+
 /// Also gives the name by which folders and clusters know the origin.
 pub(super) async fn open_origin(args: &Args) -> Result<(Arc<Endpoint>, String)> {
-    let location = args.origin.clone().unwrap_or_else(|| DEFAULT_ORIGIN.to_owned());
+    let location = args.origin.first().cloned().unwrap_or_else(|| DEFAULT_ORIGIN.to_owned());
     if location == DEFAULT_ORIGIN {
         std::fs::create_dir_all(DEFAULT_ORIGIN)
             .with_context(|| format!("cannot make {DEFAULT_ORIGIN}; give --origin"))?;
@@ -45,6 +51,13 @@ pub(super) async fn open_origin(args: &Args) -> Result<(Arc<Endpoint>, String)> 
         ca_file: ca_file(&args.origin_ca),
         keys: None,
         timeout: args.origin_timeout,
+        connections: origin_connections(args),
+        addressing: match args.origin_addressing {
+            Addressing::Auto => awning_origin::Addressing::Auto,
+            Addressing::Path => awning_origin::Addressing::Path,
+            Addressing::Virtual => awning_origin::Addressing::Host,
+        },
+        requester_pays: args.origin_requester_pays,
     };
     let origin = Arc::new(Endpoint::open(&config).await?);
     let name = match config.location.split_once("://") {
@@ -59,6 +72,9 @@ pub(super) fn check(Settings { args, keys, cluster_secret, .. }: &Settings) -> R
     let (disk, cluster) = (&args.disk, &args.cluster);
     let is_open = !keys.is_empty() || !args.listen.ip().is_loopback();
     let problem = match disk.disk {
+        _ if args.origin.len() > 1 => {
+            "--origin is given more than once, but a proxy has one origin; start a proxy for each"
+        }
         None if !disk.disk_dir.is_empty() => "--disk-dir needs --disk, the most that it may hold",
         Some(_) if disk.disk_dir.is_empty() => "--disk needs --disk-dir, a folder for it",
         Some(size) if size / (disk.disk_dir.len() as u64) < LEAST_DRIVE => {
@@ -120,6 +136,7 @@ pub(super) fn config(
     Ok(Config {
         origin: endpoint.clone(),
         pass_through: Some(endpoint),
+        origin_connections: origin_connections(args),
         lease_time: args.disk.direct_reads.then_some(args.disk.lease_time),
         memory,
         partitions,

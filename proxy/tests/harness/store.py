@@ -16,7 +16,7 @@ from harness.client import Client, Headers, Response, object_path
 from harness.minio import Minio
 from harness.proxy import Proxy
 
-# The hit path leaves a request with a parameter that it doesn't know to s3s.
+# The direct path leaves a request with a parameter that it doesn't know to s3s.
 VIA_S3S = "via=s3s"
 
 
@@ -191,7 +191,7 @@ class Store(Bucket):
     def reads(
         self, key: str, headers: Headers = None, query: str = "", method: str = "GET"
     ) -> list[Response]:
-        """The same read four times: uncached and cached, by the hit path and through s3s."""
+        """The same read four times: uncached and cached, by the direct path and through s3s."""
         queries = (query, query_of(query, VIA_S3S)[1:])
         misses = []
         for each in queries:

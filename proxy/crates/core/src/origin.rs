@@ -36,7 +36,7 @@ pub enum Opened {
         body: ByteStream,
     },
     /// The origin does not say how long it is.
-    Unsized,
+    Unsized(ByteStream),
 }
 
 #[derive(Clone, Copy)]

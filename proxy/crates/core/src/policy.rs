@@ -40,6 +40,11 @@ impl Hint {
 /// Finds hints by the hash of a sample's cache key.
 pub trait Hints: Send + Sync {
     fn hint(&self, sample: u64) -> Hint;
+
+    /// Whether jobs are using the cache, and this is a sample of none of them.
+    fn is_stranger(&self, _sample: u64) -> bool {
+        false
+    }
 }
 
 /// For traffic without jobs.

@@ -186,8 +186,8 @@ pub(crate) enum JobReply {
         job: String,
         state: &'static str,
         indexed: u64,
-shards: u64,
-shards_done: u64,
+        shards: u64,
+        shards_done: u64,
     },
 }
 

@@ -11,6 +11,7 @@ use awning_tiers::{Body, Source};
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use crate::feed::{Begun, Feeder};
@@ -30,7 +31,14 @@ enum Item {
     Elsewhere(BoxFuture<'static, Result<Delivery>>),
 }
 
+/// Each item that is not at hand has a turn, except perhaps the last.
+type Window = VecDeque<(Item, Option<OwnedSemaphorePermit>)>;
+
 impl Item {
+    fn is_at_hand(&self) -> bool {
+        matches!(self, Self::Here(Begun { read: Read::Hit(_), .. }))
+    }
+
     async fn finish(self) -> Result<Delivery> {
         match self {
             Self::Elsewhere(delivery) => delivery.await,
@@ -77,11 +85,13 @@ impl Batch {
 
     async fn send_all(&mut self) -> Result<(), Stop> {
         let count = self.items.len();
-        let mut window = VecDeque::new();
+        let mut window = Window::new();
         for position in 0..count {
             let width = (WINDOW_BYTES / self.item_size.max(1)).clamp(2, WINDOW_ITEMS) as usize;
             let begun = position + window.len();
-            if window.len() <= width / 2 && begun < count {
+            // An item that was begun without a turn must be sent before another is.
+            let is_held_up = window.back().is_some_and(|(item, turn)| turn.is_none() && !item.is_at_hand());
+            if window.len() <= width / 2 && begun < count && !is_held_up {
                 self.begin(begun..count.min(position + width), &mut window);
             }
             let label = match &self.items {
@@ -89,20 +99,31 @@ impl Batch {
                 _ => position as u32,
             };
             match window.pop_front() {
-                Some(Item::Here(Begun { read: Read::Hit(chunk), is_first })) => {
+                Some((Item::Here(Begun { read: Read::Hit(chunk), is_first }), _)) => {
                     self.note(position, Begun::source(is_first, Source::Hit), chunk.remaining() as u64);
                     if self.frames.add_whole(label, chunk) {
                         self.frames.flush().await?;
                     }
                 }
-                Some(item) => Box::pin(self.send_when_ready(position, label, item)).await?,
+                Some((item, _turn)) => Box::pin(self.send_when_ready(position, label, item)).await?,
                 None => break,
             }
+            self.keep_for_direct_reads(position);
         }
         Ok(())
     }
 
-    fn begin(&self, positions: Range<usize>, window: &mut VecDeque<Item>) {
+    /// Adds an item to the window, and says whether another may follow it.
+    fn add(&self, window: &mut Window, item: Item) -> bool {
+        let is_at_hand = item.is_at_hand();
+        let turn = if is_at_hand { None } else { self.feeder.reader.window_turn(self.item_size) };
+        let has_room = is_at_hand || turn.is_some();
+        window.push_back((item, turn));
+        has_room
+    }
+
+    /// Begins these items, or as many as there is memory for and at least one.
+    fn begin(&self, positions: Range<usize>, window: &mut Window) {
         let feeder = &self.feeder;
         let mut name = ObjectName::new(self.items.bucket(), "");
         window.reserve(positions.len());
@@ -112,11 +133,14 @@ impl Batch {
                 for key in &keys[positions] {
                     name.set_key(["", key]);
                     let read = reads.now(Location::Object(&name), || feeder.note_read(name.hash()));
-                    window.push_back(Item::Here(Begun { read, is_first: false }));
+                    if !self.add(window, Item::Here(Begun { read, is_first: false })) {
+                        break;
+                    }
                 }
             }
             Items::Samples { job, ids, .. } => {
-                feeder.note_reading(job);
+                let before = window.len();
+                feeder.wake(job);
                 let schedule = job.schedule();
                 let mut reads = feeder.reads(job);
                 for &id in &ids[positions] {
@@ -124,17 +148,32 @@ impl Batch {
                         .peers
                         .as_ref()
                         .and_then(|peers| Some((peers, remote::ask(&**peers, job, id, 0)?)));
-                    window.push_back(match asked {
+                    let item = match asked {
                         Some((peers, answer)) => Item::Elsewhere(
                             remote::finish(feeder.clone(), peers.clone(), job.clone(), id, answer).boxed(),
                         ),
                         None => Item::Here(feeder.begin(&mut reads, job, schedule.as_deref(), id, &mut name)),
-                    });
+                    };
+                    if !self.add(window, item) {
+                        break;
+                    }
                 }
                 // These go to the origin before any prefetch.
                 drop(reads);
+                feeder.note_reading(job, window.len() - before);
                 feeder.prefetch(job, schedule.as_deref());
             }
+        }
+    }
+
+    /// Direct reads need a sample to be an entry of its own on disk.
+    fn keep_for_direct_reads(&self, position: usize) {
+        if let Items::Samples { job, ids, .. } = &self.items
+            && let Some(shards) =
+                job.dataset.shards().filter(|it| job.reads_directly.load(Relaxed) && !it.is_decoded())
+        {
+            let id = ids[position];
+            self.feeder.reader.keep_alone_on_disk(&shards.sample(id), &shards.group(shards.groups.of(id)));
         }
     }
 

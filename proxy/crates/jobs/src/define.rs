@@ -59,8 +59,8 @@ impl Definer {
                     job: name,
                     state: "indexing",
                     indexed: pending.progress.samples.load(Relaxed),
-shards: pending.progress.shards.load(Relaxed),
-shards_done: pending.progress.shards_done.load(Relaxed),
+                    shards: pending.progress.shards.load(Relaxed),
+                    shards_done: pending.progress.shards_done.load(Relaxed),
                 });
             }
             Existing::Pending(pending) => self.table.wait_for(&pending).await?,
@@ -97,14 +97,17 @@ shards_done: pending.progress.shards_done.load(Relaxed),
             None => None,
         };
         let (name, replace, is_confined) = (request.job.clone(), request.replace, caller.buckets.is_some());
-        self.table.begin_pending(caller, &name, identity, replace, |pending| {
+        self.table.begin_pending(caller, &name, identity, replace, |pending, indexing| {
             let (this, own) = (self.clone(), pending.clone());
             let work = async move {
                 let job = Arc::new(this.make(request, sampling, parent, &own, is_confined).await?);
                 this.journal.store_new(&job, || this.table.admit(&job, &own, &this.tiers)).await.map(|()| job)
             };
             // The inner task turns a panic into an outcome, or the job would be pending for ever.
-            spawn(async move { pending.finish(to_the_end(work).await) });
+            spawn(async move {
+                pending.finish(to_the_end(work).await);
+                drop(indexing);
+            });
         })
     }
 
@@ -147,6 +150,10 @@ shards_done: pending.progress.shards_done.load(Relaxed),
 
 fn check_format(request: &JobRequest) -> Result<()> {
     let JobRequest { format, columns, length, dtype, stride, index, subset, samples_of, rules, .. } = request;
+    let mut seen = HashSet::new();
+    if let Some(column) = columns.iter().flatten().find(|&column| !seen.insert(column)) {
+        return Err(Error::invalid(format!("columns names {column:?} twice")));
+    }
     let is_own = |of: Format| *format == of && samples_of.is_none();
     let problem = if columns.is_some() && !is_own(Format::Parquet) {
         "columns needs the format \"parquet\""
@@ -158,11 +165,8 @@ fn check_format(request: &JobRequest) -> Result<()> {
         "subset needs samples_of"
     } else if is_own(Format::Tokens) && (length.unwrap_or(0) == 0 || *stride == Some(0)) {
         "the format \"tokens\" needs a length, and length and stride must be at least 1"
-    } else if columns
-        .as_ref()
-        .is_some_and(|all| all.is_empty() || all.iter().collect::<HashSet<_>>().len() < all.len())
-    {
-        "columns must name at least one column, and each only once"
+    } else if columns.as_ref().is_some_and(Vec::is_empty) {
+        "columns must name at least one column"
     } else if rules.is_some_and(|rules| rules != 1) {
         "rules can only be 1"
     } else {

@@ -67,7 +67,7 @@ impl DirectReads {
         let feeder = &self.feeder;
         if let Some(job) = items.job() {
             job.reads_directly.store(true, Relaxed);
-            feeder.note_reading(job);
+            feeder.note_reading(job, items.len());
         }
         let most = (EXTENTS_PER_ITEM * feeder.table.limits.batch).max(1 << 16);
         let mut lookups = stream::iter(0..items.len()).map(|at| self.entries_of(items, at)).buffered(AT_ONCE);

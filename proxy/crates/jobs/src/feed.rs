@@ -1,10 +1,12 @@
 //! Begins the reads of a job's samples, counts them against its plan, and prefetches what comes next.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use awning_core::ObjectName;
-use awning_core::policy::SampleId;
+use awning_core::policy::{GroupId, SampleId};
 use awning_reader::{Location, Read, Reader, Reads};
 use awning_sampling::{GroupSchedule, Schedule};
 use awning_tiers::{Source, Tiers};
@@ -13,8 +15,14 @@ use crate::JobTable;
 use crate::dataset::{Samples, Shards};
 use crate::job::Job;
 
-/// The most draws that a job is fetched ahead, sample by sample. Large samples get fewer.
-const WINDOW: u64 = 2048;
+/// A job is fetched this far ahead, or this many of the origin's round trips if that is more.
+const HORIZON: (Duration, u32) = (Duration::from_secs(10), 8);
+/// In draws. The most is raised to twice the prefetches that run at once, and memory may allow fewer.
+const WINDOW: RangeInclusive<u64> = 64..=2048;
+/// A plain GET counts for a plan only if it is due within this many draws.
+const NEAR: u64 = 1 << 16;
+/// The most pieces of a row group that are begun because a later one is needed.
+const MOST_PREDECESSORS: usize = 64;
 
 /// A read that has been begun.
 pub(crate) struct Begun {
@@ -37,8 +45,12 @@ pub(crate) struct Feeder {
 }
 
 impl Feeder {
-    pub(crate) fn note_reading(&self, job: &Job) {
-        job.tally.note_reading(self.table.clock.now());
+    pub(crate) fn note_reading(&self, job: &Job, draws: usize) {
+        job.tally.note_reading(self.table.clock.now(), draws);
+        self.wake(job);
+    }
+
+    pub(crate) fn wake(&self, job: &Job) {
         if job.tally.wake() {
             self.tiers.record_all_hints();
         }
@@ -58,6 +70,11 @@ impl Feeder {
         id: SampleId,
         name: &mut ObjectName,
     ) -> Begun {
+        if let Some((shards, visits)) =
+            job.dataset.shards().filter(|it| it.is_decoded()).zip(schedule.and_then(|it| it.groups.as_ref()))
+        {
+            begin_predecessors(reads, shards, visits, shards.groups.of(id));
+        }
         let (location, is_first) = self.locate(job, schedule, id, name);
         Begun { read: reads.now(location, || self.spend(job, schedule, id)), is_first }
     }
@@ -117,11 +134,14 @@ impl Feeder {
     }
 
     pub(crate) fn prefetch(&self, job: &Job, schedule: Option<&Schedule>) {
-        let room = self.reader.prefetch_room();
+        let room = self.reader.prefetch_room() / self.table.readers();
         let Some(schedule) = schedule.filter(|_| room > 0) else { return };
-        let window = WINDOW.min(room / job.sample_cost.load(Relaxed)).max(1);
+        let (at_once, delay) = self.reader.prefetch_pace();
+        let paced = job.tally.pace() as f64 * HORIZON.0.max(HORIZON.1 * delay).as_secs_f64();
+        let window = (paced as u64).clamp(*WINDOW.start(), (2 * at_once as u64).max(*WINDOW.end()));
+        let window = window.min(room / job.sample_cost.load(Relaxed)).max(1);
         let mut samples = schedule.samples.as_ref().map(|it| it.take_due(window as u32)).unwrap_or_default();
-        let groups = schedule.groups.as_ref().map(|it| it.take_due(room + room / 2)).unwrap_or_default();
+        let groups = schedule.groups.as_ref().map(|it| it.take_due(room)).unwrap_or_default();
         if job.reads_directly.load(Relaxed) {
             samples.retain(|&id| !self.tiers.is_on_disk(job.dataset.index().hash(id)));
         }
@@ -135,8 +155,10 @@ impl Feeder {
         }
         let Some(shards) = job.dataset.shards() else { return };
         for group in groups.into_iter().filter(|&group| shards.is_decoded() || !shards.is_sparse(group)) {
-            let span = shards.group(group);
-            reads.ahead(Location::Within { wanted: span.range.clone(), span, with_rest: true });
+            if let Some(visits) = &schedule.groups {
+                begin_predecessors(&mut reads, shards, visits, group);
+            }
+            reads.ahead(whole(shards, group));
         }
     }
 
@@ -153,10 +175,9 @@ impl Feeder {
             Some((wait, job, id))
         });
         // A read far from the plan's order is another reader's, and prefetching for it would be waste.
-        if let Some((_, job, id)) =
-            planned.min_by_key(|&(wait, ..)| wait).filter(|&(wait, ..)| wait <= 32 * WINDOW)
+        if let Some((_, job, id)) = planned.min_by_key(|&(wait, ..)| wait).filter(|&(wait, ..)| wait <= NEAR)
         {
-            self.note_reading(job);
+            self.note_reading(job, 1);
             job.with_schedule(|schedule| {
                 self.spend(job, Some(schedule), id);
                 self.prefetch(job, Some(schedule));
@@ -170,4 +191,20 @@ impl Feeder {
 fn visiting<'a>(schedule: &'a Schedule, shards: &Shards, id: SampleId) -> Option<&'a GroupSchedule> {
     let is_listed = schedule.samples.as_ref().is_some_and(|samples| samples.uses(id).is_some());
     schedule.groups.as_ref().filter(|visits| !is_listed && visits.uses(shards.groups.of(id)).is_some())
+}
+
+fn whole(shards: &Shards, group: GroupId) -> Location<'static> {
+    let span = shards.group(group);
+    Location::Within { wanted: span.range.clone(), span, with_rest: true }
+}
+
+/// A piece of a large row group that is passed over can only be had by reading the row group from its start.
+/// So the unread pieces just before a group are begun with it.
+fn begin_predecessors(reads: &mut Reads<'_>, shards: &Shards, visits: &GroupSchedule, group: GroupId) {
+    let follows = |&later: &GroupId| {
+        shards.groups.follows[later as usize] == 1 && visits.is_unread(later) && visits.is_unread(later - 1)
+    };
+    for later in (1..=group).rev().take_while(follows).take(MOST_PREDECESSORS) {
+        reads.ahead(whole(shards, later - 1));
+    }
 }

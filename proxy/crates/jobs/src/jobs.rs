@@ -210,6 +210,7 @@ impl Jobs {
     /// Ends lapsed leases and idle jobs, and stores the latest reports. Call it about once a second.
     pub async fn keep_up(&self) {
         self.direct.leases.end_lapsed();
+        self.table.take_paces();
         if self.table.expire() {
             self.tiers.record_all_hints();
         }

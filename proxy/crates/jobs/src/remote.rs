@@ -68,7 +68,7 @@ pub(crate) async fn piece(feeder: &Feeder, job: &Job, id: SampleId, offset: u64)
     if wanted.is_empty() {
         return Err(Error::invalid("the piece lies outside its sample"));
     }
-    feeder.note_reading(job);
+    feeder.note_reading(job, 1);
     let read = feeder
         .reads(job)
         .now(Location::Within { span, wanted, with_rest }, || feeder.spend(job, schedule.as_deref(), id));

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -74,6 +76,10 @@ pub struct JobTable {
     implicit: ArcSwap<Vec<Arc<Implicit>>>,
     /// Its lock is also held for each change to the two lists.
     pending: Mutex<PendingJobs>,
+    /// Each task that indexes holds a clone. While none does, a batch need not take their lock.
+    indexing: Arc<()>,
+    /// How many jobs were reading at the last upkeep.
+    readers: AtomicU64,
     ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
     /// The logs of jobs that were forgotten, which are still to be removed.
     pub(crate) orphans: Mutex<Vec<String>>,
@@ -90,6 +96,15 @@ impl Hints for JobTable {
         let hint = self.named.load().iter().fold(Hint::NONE, |hint, job| hint.merge(job.hint(sample)));
         self.implicit.load().iter().fold(hint, |hint, job| hint.merge(job.hint(sample)))
     }
+
+    fn is_stranger(&self, sample: u64) -> bool {
+        let jobs = self.named.load();
+        let is_in_use = jobs.iter().any(|job| !job.tally.is_asleep() && job.tally.has_read())
+            || !self.implicit.load().is_empty();
+        let has_it =
+            |job: &Arc<Job>| job.dataset.made_index().is_some_and(|index| index.find(sample).is_some());
+        is_in_use && !jobs.iter().any(has_it) && self.hint(sample).score.is_nan()
+    }
 }
 
 impl JobTable {
@@ -99,6 +114,8 @@ impl JobTable {
             named: ArcSwap::default(),
             implicit: ArcSwap::default(),
             pending: Mutex::default(),
+            indexing: Arc::default(),
+            readers: AtomicU64::new(0),
             ownerships: (0..STRIPES).map(|_| Arc::default()).collect(),
             orphans: Mutex::default(),
             limits,
@@ -127,7 +144,9 @@ impl JobTable {
 
     /// The caller's job, which must still have the samples that the caller knows.
     pub(crate) fn job(&self, caller: &Caller<'_>, name: &str, fingerprint: Option<&str>) -> Result<Arc<Job>> {
-        if let Some(pending) = self.pending.lock().get(name).filter(|pending| pending.is_running()) {
+        if Arc::strong_count(&self.indexing) > 1
+            && let Some(pending) = self.pending.lock().get(name).filter(|pending| pending.is_running())
+        {
             caller.check_owner(&pending.owner, name)?;
             return Err(Error::new(503, "JobIndexing", format!("the job {name:?} is still being indexed")));
         }
@@ -200,7 +219,7 @@ impl JobTable {
         name: &str,
         identity: Identity,
         replace: bool,
-        start: impl FnOnce(Arc<Pending>),
+        start: impl FnOnce(Arc<Pending>, Arc<()>),
     ) -> Result<Existing> {
         let mut table = self.pending.lock();
         if let Some(existing) = self.find_among(&table, caller, name, &identity, replace)? {
@@ -219,7 +238,7 @@ impl JobTable {
             outcome: SetOnce::new(),
         });
         table.insert(name.to_owned(), pending.clone());
-        start(pending.clone());
+        start(pending.clone(), self.indexing.clone());
         Ok(Existing::Pending(pending))
     }
 
@@ -287,6 +306,19 @@ impl JobTable {
         };
         jobs.iter().map(of_job).sum::<u64>()
             + self.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
+    }
+
+    /// Measures each job's pace. Call it about once a second.
+    pub(crate) fn take_paces(&self) {
+        let jobs = self.all();
+        jobs.iter().for_each(|job| job.tally.take_pace());
+        self.readers
+            .store(jobs.iter().filter(|job| job.tally.is_active(&self.clock)).count() as u64, Relaxed);
+    }
+
+    /// The jobs that share the room for prefetch. At least 1.
+    pub(crate) fn readers(&self) -> u64 {
+        self.readers.load(Relaxed).max(1)
     }
 
     /// Forgets or puts to sleep the jobs that have been idle for long, and says whether any was.

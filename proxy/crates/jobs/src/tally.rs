@@ -13,6 +13,9 @@ use serde::Serialize;
 /// A job that has read this recently is active.
 const ACTIVE: Duration = Duration::from_secs(5);
 
+/// Stands for a job's draws a second until they have been counted.
+const FIRST_PACE: u64 = 1000;
+
 #[derive(Default)]
 pub(crate) struct Tally {
     /// When a trainer last called or read.
@@ -24,6 +27,9 @@ pub(crate) struct Tally {
     /// By source.
     reads: [AtomicU64; 5],
     waited: AtomicU64,
+    /// Draws since its pace was last taken, and the draws a second that it has lately reached.
+    drawn: AtomicU64,
+    pace: AtomicU64,
     pub(crate) account: Arc<Account>,
 }
 
@@ -69,9 +75,30 @@ impl Tally {
         self.is_asleep.swap(false, Relaxed)
     }
 
-    pub(crate) fn note_reading(&self, now: Time) {
+    pub(crate) fn note_reading(&self, now: Time, draws: usize) {
+        self.drawn.fetch_add(draws as u64, Relaxed);
         self.touch(now);
         self.read_at.store(now, Relaxed);
+    }
+
+    pub(crate) fn has_read(&self) -> bool {
+        self.read_at.load(Relaxed) > 0
+    }
+
+    pub(crate) fn is_active(&self, clock: &Clock) -> bool {
+        !clock.has_passed(ACTIVE, self.read_at.load(Relaxed))
+    }
+
+    /// It rises at once and falls slowly, since a job that waits for the origin reads in bursts.
+    pub(crate) fn take_pace(&self) {
+        let drawn = self.drawn.swap(0, Relaxed);
+        if drawn > 0 {
+            self.pace.store(drawn.max(self.pace() * 3 / 4), Relaxed);
+        }
+    }
+
+    pub(crate) fn pace(&self) -> u64 {
+        Some(self.pace.load(Relaxed)).filter(|&pace| pace > 0).unwrap_or(FIRST_PACE)
     }
 
     pub(crate) fn add_reads(&self, source: Source, count: u64) {
@@ -85,10 +112,10 @@ impl Tally {
     pub(crate) fn counts(&self, clock: &Clock) -> Counts {
         let state = if self.is_closed.load(Relaxed) {
             "closed"
-        } else if clock.has_passed(ACTIVE, self.read_at.load(Relaxed)) {
-            "idle"
-        } else {
+        } else if self.is_active(clock) {
             "active"
+        } else {
+            "idle"
         };
         let reads =
             |source: Source| (source.name().to_owned(), self.reads[source as usize].load(Relaxed).into());

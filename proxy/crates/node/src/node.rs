@@ -26,6 +26,8 @@ pub struct Config {
     pub origin: Arc<dyn Origin>,
     /// `None` for an origin that can only be read.
     pub pass_through: Option<Arc<dyn PassThrough>>,
+    /// The most requests that the origin takes at once.
+    pub origin_connections: usize,
     pub memory: u64,
     /// The NUMA node of each partition.
     pub partitions: Vec<awning_numa::Node>,
@@ -76,6 +78,7 @@ impl Node {
         let peers = config.store.cluster().map(|cluster| Arc::new(Peers { cluster }));
         let reader = Arc::new(Reader::new(awning_reader::Config {
             origin: config.origin,
+            connections: config.origin_connections,
             tiers: tiers.clone(),
             peers: peers.clone().map(|peers| peers as _),
             clock,

@@ -13,7 +13,7 @@ mod turns;
 pub use bind::bind_memory;
 pub use clock::coarse_seconds;
 pub use heap::trim_heap;
-pub use limits::{host_name, memory_limit, raise_file_limit};
+pub use limits::{file_limit, host_name, is_address_space_limited, memory_limit, raise_file_limit};
 pub use nodes::{Node, node_of_file, pinned_node, usable_nodes};
 pub use pipe::{Pipe, whole_pages};
 pub use region::Region;

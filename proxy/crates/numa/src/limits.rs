@@ -29,6 +29,16 @@ fn limit_under(root: &Path) -> Option<u64> {
     limits.into_iter().min()
 }
 
+/// As by `ulimit -v`.
+pub fn is_address_space_limited() -> bool {
+    getrlimit(Resource::As).current.is_some()
+}
+
+/// The most descriptors that the process may have open.
+pub fn file_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
 pub fn host_name() -> String {
     fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }

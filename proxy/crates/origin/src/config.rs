@@ -11,6 +11,20 @@ pub struct Config {
     pub keys: Option<(String, String)>,
     /// How long the origin may be silent, and how long a request is retried.
     pub timeout: Duration,
+    /// The most that are open at once.
+    pub connections: usize,
+    pub addressing: Addressing,
+    /// Whether every request agrees to pay for a requester-pays bucket.
+    pub requester_pays: bool,
+}
+
+/// Where a URL names the bucket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Addressing {
+    /// In the host on AWS, and in the path on any other server.
+    Auto,
+    Path,
+    Host,
 }
 
 /// Why an origin cannot be used, and what to do about it.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_core::{ErrorKind, Result};
+use awning_core::{ErrorKind, Op, Result};
 
 use crate::directory::Directory;
 use crate::meters::Meters;
+use crate::quirks::Quirks;
 use crate::remote::Remote;
 use crate::{Config, OpenError, PassThrough, Request, Response};
 
@@ -18,6 +19,7 @@ enum Kind {
 pub struct Endpoint {
     kind: Kind,
     meters: Arc<Meters>,
+    pub(crate) quirks: Quirks,
 }
 
 impl Endpoint {
@@ -28,7 +30,7 @@ impl Endpoint {
         } else {
             Kind::Directory(Arc::new(Directory::open(config.location.as_ref())?))
         };
-        Ok(Self { kind, meters })
+        Ok(Self { kind, meters, quirks: Quirks::default() })
     }
 
     /// Whether its requests are signed with the proxy's own credentials.
@@ -41,7 +43,10 @@ impl Endpoint {
         if let Kind::Remote(remote) = &self.kind { remote.sign(request).await } else { Ok(()) }
     }
 
-    pub(crate) async fn exchange(&self, request: Request) -> Result<Response> {
+    pub(crate) async fn exchange(&self, mut request: Request) -> Result<Response> {
+        if matches!(request.op, Op::GetObject | Op::HeadObject) {
+            self.quirks.adapt(&mut request);
+        }
         let (op, sent) = (request.op, request.body.len());
         tracing::debug!(op = op.name(), bucket = request.bucket, key = request.key, "asking the origin");
         let outcome = match &self.kind {
@@ -59,7 +64,7 @@ impl Endpoint {
             // A directory's failing file system is the origin's trouble, not the proxy's.
             Err(error) if error.kind() == ErrorKind::Internal => Err(error.of_kind(ErrorKind::Transient)),
             Err(error) => {
-                tracing::debug!(error = ?error.to_string(), "the origin refused");
+                tracing::debug!(error = ?error.to_string(), details = ?error.details(), "the origin refused");
                 Err(error)
             }
         }

@@ -8,12 +8,13 @@ mod directory;
 mod endpoint;
 mod message;
 mod meters;
+mod quirks;
 mod reads;
 mod remote;
 pub mod xml;
 
 pub use awning_core::origin::ByteStream;
-pub use config::{Config, OpenError};
+pub use config::{Addressing, Config, OpenError};
 pub use endpoint::Endpoint;
 pub use message::{PassThrough, Payload, Request, Response, Trailer, copy_source};
 pub use remote::{HttpClient, http_client, tls_client, tls_provider};

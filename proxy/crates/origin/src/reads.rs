@@ -1,6 +1,7 @@
 //! The [`Origin`] trait, in S3's requests. Headers, status numbers and XML end here.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use awning_core::origin::{ByteStream, Opened, Origin, Page, PageStart};
@@ -10,15 +11,36 @@ use futures::{StreamExt, TryStreamExt, future};
 use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, IF_NONE_MATCH, RANGE};
 use http::{HeaderValue, StatusCode};
 
+use crate::quirks::CHECKSUM_MODE;
+use crate::remote::is_silence;
 use crate::{Endpoint, Request, Response, xml};
+
+/// Tries at a page of a listing that breaks off, or at which the origin is silent.
+const PAGE_ATTEMPTS: u32 = 3;
 
 impl Endpoint {
     /// Asks for the checksums too, since they are among the headers that a hit repeats.
     async fn read_current(&self, op: Op, name: &ObjectName, unless: Option<HeaderValue>) -> Result<Response> {
-        let mut request = Request::new(op, name.bucket(), name.key());
-        request.headers.insert("x-amz-checksum-mode", HeaderValue::from_static("ENABLED"));
-        request.headers.extend(unless.map(|etag| (IF_NONE_MATCH, etag)));
-        self.exchange(request).await.map_err(|error| match error.code() {
+        let read = |with_checksums: bool| {
+            let mut request = Request::new(op, name.bucket(), name.key());
+            if with_checksums {
+                request.headers.insert(CHECKSUM_MODE, HeaderValue::from_static("ENABLED"));
+            }
+            request.headers.extend(unless.clone().map(|etag| (IF_NONE_MATCH, etag)));
+            self.exchange(request)
+        };
+        let is_asking = !self.quirks.refuses_checksums.load(Relaxed);
+        let outcome = match read(true).await {
+            Ok(response) if self.quirks.note_unpacking(&response) => {
+                drop(response);
+                Box::pin(read(true)).await
+            }
+            Err(error) if is_asking && matches!(error.status().as_u16(), 400 | 501) => {
+                Box::pin(read(false)).await.inspect(|_| self.quirks.refuses_checksums.store(true, Relaxed))
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|error| match error.code() {
             // A reply to HEAD has no document to name the error.
             "NotFound" => Error::no_such_key(name.key()).with_headers(error.headers().clone()),
             _ => error,
@@ -50,7 +72,7 @@ impl Origin for Endpoint {
         }
         Ok(match packed_meta(&response) {
             Some(meta) => Opened::Sized { meta, body: response.body },
-            None => Opened::Unsized,
+            None => Opened::Unsized(response.body),
         })
     }
 
@@ -84,9 +106,24 @@ impl Origin for Endpoint {
         };
         let query = [("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix), start];
         let query = query.into_iter().filter(|(_, value)| !value.is_empty());
-        let mut request = Request::new(Op::ListObjectsV2, bucket, "");
-        request.query = query.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        xml::page(&self.exchange(request).await?.bytes().await?)
+        let query: Vec<_> = query.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut attempt = 1;
+        loop {
+            let request = Request { query: query.clone(), ..Request::new(Op::ListObjectsV2, bucket, "") };
+            let error = match self.exchange(request).await {
+                Ok(mut response) => match response.bytes().await {
+                    Ok(document) => return xml::page(&document),
+                    Err(error) => error,
+                },
+                Err(error) if is_silence(&error) => error,
+                Err(error) => return Err(error),
+            };
+            if attempt == PAGE_ATTEMPTS {
+                return Err(error);
+            }
+            tracing::warn!(bucket, error = error.message(), "a page of a listing did not come; trying again");
+            attempt += 1;
+        }
     }
 }
 

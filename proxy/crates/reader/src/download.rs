@@ -7,6 +7,7 @@ use awning_core::origin::{ByteStream, Origin};
 use awning_core::{Error, Result, Version};
 use bytes::{Buf, Bytes, BytesMut};
 use futures::TryStreamExt;
+use tokio::time::Instant;
 
 use crate::account::Payer;
 use crate::store::Store;
@@ -105,10 +106,11 @@ impl RangeSource {
 
     /// If the version is gone, it is forgotten here and by its owner before the error is returned.
     pub(crate) async fn open(&self, range: Range<u64>) -> Result<Download> {
-        let asked = self.store.freshness.now();
+        let (asked, began) = (self.store.freshness.now(), Instant::now());
         self.payer.charge(1, 0);
         match self.origin.get(&self.version, range.clone()).await {
             Ok(body) => {
+                self.store.pacing.note_reply(began);
                 self.store.versions.vouch(&self.version, asked);
                 Ok(Download::new(body, range, self.payer.clone()))
             }

@@ -16,8 +16,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 const SHARDS: usize = 32;
-/// How long prefetched bytes wait for their first read.
-const PARKING: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
@@ -130,6 +128,10 @@ impl Fills {
         (fill.clone(), Some(FillPermit { fills: self.clone(), key, hash, fill }))
     }
 
+    pub(crate) fn intent_of(&self, hash: u64, key: &[u8]) -> Option<Intent> {
+        self.shard(hash).lock().get(key).map(|fill| fill.intent)
+    }
+
     pub(crate) fn revoke(&self, key: &[u8]) {
         if let Some(fill) = self.shard(key_hash(key)).lock().remove(key) {
             fill.revoke();
@@ -163,9 +165,9 @@ impl FillPermit {
     }
 
     /// Waits for a prefetch's first read, and says whether one came.
-    pub(crate) async fn wait_for_claim(&self) -> bool {
+    pub(crate) async fn wait_for_claim(&self, patience: Duration) -> bool {
         if self.is_unclaimed() && !self.is_revoked() {
-            let _ = tokio::time::timeout(PARKING, self.fill.changed.notified()).await;
+            let _ = tokio::time::timeout(patience, self.fill.changed.notified()).await;
         }
         !self.is_unclaimed()
     }

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 use awning_core::{Clock, Time, nanos};
 use awning_tiers::{BLOCK, Data};
 
+/// What is about to be read is renewed this long before it expires, or a quarter of the TTL if that is less.
+const RENEWED_AHEAD: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Headers,
@@ -29,6 +32,8 @@ pub(crate) struct Want {
     pub(crate) since: Time,
     /// Whether to pass over the node that owns it.
     pub(crate) is_local: bool,
+    /// Whether only a range of it will be read.
+    pub(crate) is_ranged: bool,
 }
 
 pub struct Freshness {
@@ -69,7 +74,13 @@ impl Freshness {
 
     #[inline]
     pub(crate) fn want(&self, need: Need) -> Want {
-        Want { need, since: self.since(), is_local: false }
+        Want { need, since: self.since(), is_local: false, is_ranged: false }
+    }
+
+    /// The same for a read that is planned, and may begin only some time from now.
+    pub(crate) fn since_ahead(&self) -> Time {
+        let margin = (self.ttl / 4).min(nanos(RENEWED_AHEAD));
+        self.since().max(self.now().saturating_add(margin).saturating_sub(self.ttl))
     }
 
     /// If so, no object that was fetched ahead of a read can answer it.

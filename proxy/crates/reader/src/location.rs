@@ -79,8 +79,10 @@ impl Span {
         span
     }
 
-    pub(crate) fn of_object(version: Version, size: u64) -> Self {
-        Self { sample: version.name.hash(), version: Arc::new(version), range: 0..size, decoding: None }
+    pub(crate) fn of_object(name: &ObjectName, head: &Data) -> Self {
+        let meta = head.meta();
+        let version = Arc::new(Version { name: name.clone(), etag: meta.etag.to_vec() });
+        Self { sample: name.hash(), version, range: 0..meta.size, decoding: None }
     }
 
     /// In bytes, once decoded.
@@ -111,6 +113,11 @@ impl Span {
     pub(crate) fn part(&self, number: u64) -> Part {
         let start = self.range.start + number * self.step();
         let range = start..self.range.end.min(start.saturating_add(self.step()));
+        self.piece(range)
+    }
+
+    /// The entry that holds just this range.
+    pub(crate) fn piece(&self, range: Range<u64>) -> Part {
         let key = self.key_of(&range);
         Part { hash: key_hash(&key), key, range }
     }

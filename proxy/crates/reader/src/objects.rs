@@ -6,22 +6,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use awning_core::origin::{ByteStream, Opened, Origin};
-use awning_core::{Meta, ObjectName, Result, Time, Version, nanos, spawn};
+use awning_core::{Meta, ObjectName, Result, Time, nanos, spawn};
 use awning_tiers::{BLOCK, Data, Source};
-use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
 use crate::account::Payer;
 use crate::download::{ATTEMPTS, Download};
 use crate::fills::{Fill, FillPermit};
 use crate::freshness::Want;
-use crate::parts::Parts;
+use crate::parts::{BEGUN_AT_ONCE, HEAD_BLOCKS, Parts, RUN};
 use crate::pending::Pending;
 use crate::revalidate::Revalidator;
-use crate::store::{Purpose, Store, TRANSIT_WAIT};
+use crate::store::{Kind, Purpose, Store, TRANSIT_WAIT};
 use crate::{Bypass, Found, Intent, Need, Outcome, Span};
 
 /// After the origin fails, stale entries that may be served are served without asking it for this long.
 const OUTAGE: Duration = Duration::from_secs(2);
+
+enum Reply {
+    Unchanged,
+    Unsized,
+    /// A packed [`Meta`], and the body unless only the headers were asked for.
+    Version(Vec<u8>, Option<ByteStream>),
+}
 
 enum Fetched {
     Unchanged(Data),
@@ -29,6 +36,16 @@ enum Fetched {
     /// With the fills of a large object's first blocks.
     Headers(Data, Vec<Arc<Fill>>),
     Bypass(Bypass),
+}
+
+/// What one fill is for.
+#[derive(Clone, Copy)]
+struct Errand<'a> {
+    name: &'a ObjectName,
+    want: Want,
+    began: Time,
+    intent: Intent,
+    payer: &'a Payer,
 }
 
 pub(crate) struct Objects {
@@ -97,8 +114,27 @@ impl Objects {
     }
 
     pub(crate) fn prefetch(self: &Arc<Self>, name: &ObjectName, want: Want, payer: &Payer) {
-        if !self.store.freshness.checks_every_read() && self.fresh(name, name.hash(), want).is_none() {
-            self.join_fill(name, want, Intent::Ahead, payer);
+        if self.store.freshness.checks_every_read() {
+            return;
+        }
+        match self.fresh(name, name.hash(), want) {
+            Some(known) => self.prefetch_blocks(name, &known, payer),
+            None => drop(self.join_fill(name, want, Intent::Ahead, payer)),
+        }
+    }
+
+    fn prefetch_blocks(&self, name: &ObjectName, head: &Data, payer: &Payer) {
+        if head.meta().size > BLOCK {
+            self.parts(payer).prefetch_blocks(&Span::of_object(name, head));
+        }
+    }
+
+    /// Has the origin asked for the object's version, unless it has vouched for one recently enough.
+    pub(crate) fn renew(self: &Arc<Self>, name: &ObjectName, since: Time, payer: &Payer) {
+        // In a cluster that would be a call to the owner for each sample, so there the version just expires.
+        let want = Want { need: Need::Headers, since, is_local: true, is_ranged: false };
+        if self.store.peers.is_none() && self.fresh(name, name.hash(), want).is_none() {
+            self.join_fill(name, want, Intent::Now, payer);
         }
     }
 
@@ -158,12 +194,19 @@ impl Objects {
     async fn fill(self: Arc<Self>, name: ObjectName, want: Want, permit: FillPermit, payer: Payer) {
         let turn = self.store.prefetch_turn(&permit).await;
         tracing::debug!(object = %name, "no tier has it at hand and fresh, so a fill begins");
-        let fetched = self.fetch(&name, want, permit.fill.began, &payer).await;
+        let errand =
+            Errand { name: &name, want, began: permit.fill.began, intent: permit.fill.intent, payer: &payer };
+        let fetched = self.fetch(&errand).await;
         drop(turn);
+        if let Ok(Fetched::Unchanged(head) | Fetched::Headers(head, _)) = &fetched
+            && errand.intent == Intent::Ahead
+        {
+            self.prefetch_blocks(&name, head, &payer);
+        }
         match fetched {
             Ok(Fetched::Unchanged(data)) => permit.finish(Ok(Outcome::Found(Found::new(data, Source::Hit)))),
             Ok(Fetched::Whole(data, source)) => {
-                let purpose = Purpose { sample: permit.hash, read_length: 0, is_group: false };
+                let purpose = Purpose { sample: permit.hash, read_length: 0, kind: Kind::Sample };
                 self.store.keep(permit, purpose, data, source).await;
             }
             Ok(Fetched::Headers(head, first_blocks)) => {
@@ -175,9 +218,10 @@ impl Objects {
     }
 
     /// Validates the object, and reads it from disk if that is where it is.
-    async fn fetch(&self, name: &ObjectName, want: Want, began: Time, payer: &Payer) -> Result<Fetched> {
+    async fn fetch(&self, errand: &Errand<'_>) -> Result<Fetched> {
+        let want = errand.want;
         for _ in 0..ATTEMPTS {
-            let stored = match self.validate(name, want, began, payer).await? {
+            let stored = match self.validate(errand).await? {
                 Fetched::Unchanged(data) if want.need == Need::Bytes && data.len_on_disk() > 0 => data,
                 fetched => return Ok(fetched),
             };
@@ -193,7 +237,8 @@ impl Objects {
     }
 
     /// Decides what becomes of the version that is cached.
-    async fn validate(&self, name: &ObjectName, want: Want, began: Time, payer: &Payer) -> Result<Fetched> {
+    async fn validate(&self, errand: &Errand<'_>) -> Result<Fetched> {
+        let Errand { name, want, began, .. } = *errand;
         let known = self.store.tiers.object(name, name.hash());
         let usable = known.as_ref().filter(|data| want.need.is_met_by(data) || data.len_on_disk() > 0);
         if let Some(data) = usable
@@ -203,14 +248,13 @@ impl Objects {
         }
         let mut attempt = 1;
         loop {
-            payer.charge(1, 0);
-            let opened = match self.request(name, want.need, usable.map(Data::meta)).await {
+            let opened = match self.request(errand, usable.map(Data::meta)).await {
                 Err(error) if error.is_transient() => {
                     self.origin_failed_at.store(self.store.freshness.now(), Relaxed);
                     let stale = usable.filter(|data| self.may_serve_stale(data, want));
                     return stale.cloned().map(Fetched::Unchanged).ok_or(error);
                 }
-                Ok(Opened::Unchanged) if let Some(data) = usable => {
+                Ok(Reply::Unchanged) if let Some(data) = usable => {
                     data.renew(began);
                     return Ok(Fetched::Unchanged(data.clone()));
                 }
@@ -219,10 +263,10 @@ impl Objects {
             if known.is_some() {
                 self.drop_known(name, usable.is_some()).await?;
             }
-            let Opened::Sized { meta, body } = opened? else {
+            let Reply::Version(meta, body) = opened? else {
                 return Ok(Fetched::Bypass(Bypass::Uncacheable));
             };
-            match self.receive(name, want.need, Data::headers(meta, began), body, payer).await {
+            match self.receive(errand, Data::headers(meta, began), body).await {
                 Err(_) if attempt < ATTEMPTS => attempt += 1,
                 received => return received,
             }
@@ -254,37 +298,74 @@ impl Objects {
             && data.checked().saturating_add(self.serve_stale) >= want.since
     }
 
-    async fn request(&self, name: &ObjectName, need: Need, known: Option<Meta<'_>>) -> Result<Opened> {
-        if need == Need::Bytes {
-            return self.origin.open(name, known).await;
-        }
-        let Some(meta) = self.origin.stat(name).await? else { return Ok(Opened::Unsized) };
-        let seen = Meta::unpack(&meta);
-        if known.is_some_and(|known| known.size == seen.size && known.is_version(seen.etag, seen.modified)) {
-            return Ok(Opened::Unchanged);
-        }
-        Ok(Opened::Sized { meta, body: stream::empty().boxed() })
+    /// The most blocks that are read from a request without a range. Of a larger object, the rest of that
+    /// reply is wasted, and so is its connection.
+    fn most_adopted(&self, want: Want) -> u64 {
+        if want.is_ranged || self.store.peers.is_some() { HEAD_BLOCKS } else { BEGUN_AT_ONCE }
     }
 
-    async fn receive(
-        &self,
-        name: &ObjectName,
-        need: Need,
-        head: Data,
-        body: ByteStream,
-        payer: &Payer,
-    ) -> Result<Fetched> {
+    /// Asks for the headers first if the object was too large for that, or its neighbours were.
+    async fn request(&self, errand: &Errand<'_>, known: Option<Meta<'_>>) -> Result<Reply> {
+        let Errand { name, want, payer, .. } = *errand;
+        let is_large = |size: u64| size > self.most_adopted(want) * BLOCK;
+        let expects_large =
+            known.map_or_else(|| self.store.history.expects_large(name), |known| is_large(known.size));
+        if want.need == Need::Headers || expects_large {
+            payer.charge(1, 0);
+            let Some(meta) = self.origin.stat(name).await? else { return Ok(Reply::Unsized) };
+            let seen = Meta::unpack(&meta);
+            if known
+                .is_some_and(|known| known.size == seen.size && known.is_version(seen.etag, seen.modified))
+            {
+                return Ok(Reply::Unchanged);
+            }
+            if want.need == Need::Headers || is_large(seen.size) {
+                return Ok(Reply::Version(meta, None));
+            }
+            self.store.history.note_size(name, false);
+        }
+        payer.charge(1, 0);
+        let asked = Instant::now();
+        Ok(match self.origin.open(name, known).await? {
+            Opened::Unchanged => Reply::Unchanged,
+            Opened::Unsized(_) => Reply::Unsized,
+            Opened::Sized { meta, body } => {
+                self.store.pacing.note_reply(asked);
+                Reply::Version(meta, Some(body))
+            }
+        })
+    }
+
+    /// Takes what is worth taking from a large object's body. Gives the fills that a read should wait for.
+    fn adopt(&self, errand: &Errand<'_>, head: &Data, download: Download) -> Vec<Arc<Fill>> {
+        let Errand { name, want, intent, payer, .. } = *errand;
+        let span = Span::of_object(name, head);
+        let mut blocks = span.size().div_ceil(BLOCK);
+        if blocks > self.most_adopted(want) {
+            self.store.history.note_size(name, true);
+            blocks = if want.is_ranged { 1 } else { RUN.min(self.most_adopted(want)) };
+        }
+        let parts = self.parts(payer);
+        let mut purpose =
+            parts.purpose_of_blocks(&span, if want.is_ranged { blocks * BLOCK } else { span.size() });
+        if intent == Intent::Ahead {
+            purpose.kind = Kind::Sample;
+        }
+        let fills = parts.adopt(&span, blocks, purpose, intent, download);
+        // A prefetch's blocks wait in the table of fills, where its read claims them.
+        if intent == Intent::Now { fills } else { Vec::new() }
+    }
+
+    async fn receive(&self, errand: &Errand<'_>, head: Data, body: Option<ByteStream>) -> Result<Fetched> {
         let Meta { size, etag, .. } = head.meta();
         if size > BLOCK && (etag.is_empty() || etag.starts_with(b"W/")) {
             return Ok(Fetched::Bypass(Bypass::Uncacheable));
         }
-        if need == Need::Headers {
-            return Ok(Fetched::Headers(head, Vec::new()));
-        }
-        let mut download = Download::new(body, 0..size, payer.clone());
+        let Some(body) = body else { return Ok(Fetched::Headers(head, Vec::new())) };
+        let mut download = Download::new(body, 0..size, errand.payer.clone());
         if size > BLOCK {
-            let span = Span::of_object(Version { name: name.clone(), etag: etag.to_vec() }, size);
-            return Ok(Fetched::Headers(head, self.parts(payer).adopt(&span, download)));
+            let first_blocks = self.adopt(errand, &head, download);
+            return Ok(Fetched::Headers(head, first_blocks));
         }
         let Some(transit) = self.store.transit.reserve(size, TRANSIT_WAIT).await else {
             return Ok(Fetched::Bypass(Bypass::NoMemory));

@@ -17,22 +17,24 @@ use crate::account::Payer;
 use crate::download::Download;
 use crate::fills::{Fill, FillPermit};
 use crate::location::Part;
-use crate::pending::Pending;
-use crate::store::{Purpose, Store};
+use crate::store::{Kind, Purpose, Store};
 use crate::{Bypass, Decoding, Found, Intent, Outcome, RangeSource, Span};
 
 /// Reading over a gap this small costs less than another request.
 const MERGE_GAP: u64 = 32 << 10;
 /// The parts of one group share a request however long that gets.
-const MERGE_SPAN: u64 = 4 * BLOCK;
+const MERGE_SPAN: u64 = RUN * BLOCK;
 /// How long a sample or a group waits for memory in transit. A group that gave up would cost a request for
 /// each of its samples.
 const SPAN_WAIT: Duration = Duration::from_secs(5);
 /// Rows cannot be read past the cache, so they wait far longer.
 const DECODE_WAIT: Duration = Duration::from_secs(60);
-/// An object of up to this many blocks is read whole from the reply that revealed its size. Of a larger
-/// one that reply gives only the first block, and parallel requests are quicker for the rest.
-pub(crate) const ADOPTED_BLOCKS: u64 = 4;
+/// The blocks in one request for a reader who goes through an object in order.
+pub(crate) const RUN: u64 = 8;
+/// The most parts of one span that are begun at once. A stream fetches any others as it goes.
+pub(crate) const BEGUN_AT_ONCE: u64 = 16;
+/// In a cluster, this many of an object's blocks lie with its headers.
+pub(crate) const HEAD_BLOCKS: u64 = 4;
 
 /// A part whose fill is ours to run.
 pub(crate) struct Missing {
@@ -84,37 +86,64 @@ impl Parts {
         (fill, Some(Missing { span: span.clone(), range, purpose, permit, stored, transit: None }))
     }
 
-    /// Begins one part for a stream, in a request of its own and only if there is memory for it now.
-    pub(crate) fn begin_alone(&self, span: &Span, part: &Part, purpose: Purpose) -> Pending {
-        if let Some(data) = self.store.at_hand(part.hash, &part.key) {
-            return Pending::Hit(data);
-        }
-        let (fill, missing) = self.join(span, part, purpose, Intent::Now);
-        if let Some(missing) = missing {
-            match self.store.transit.reserve_for_stream(part.len()) {
-                None => missing.permit.bypass(Bypass::NoMemory),
-                transit => self.start(vec![Missing { transit, ..missing }]),
-            }
-        }
-        Pending::claim_part(fill)
+    /// For a large object of which `read_length` bytes are wanted.
+    pub(crate) fn purpose_of_blocks(&self, object: &Span, read_length: u64) -> Purpose {
+        let kind = if self.payer.0.is_some() { Kind::Sample } else { Kind::Block(object.range.end) };
+        Purpose { sample: object.sample, read_length, kind }
     }
 
-    /// Feeds a large object's first blocks from the reply that revealed its size.
-    pub(crate) fn adopt(&self, span: &Span, download: Download) -> Vec<Arc<Fill>> {
-        let count = span.parts_of(&span.range).end;
-        let purpose = Purpose { sample: span.sample, read_length: span.range.end, is_group: false };
+    /// Joins a part's fill for a stream, which never waits for memory. A new fill is added to `missing`.
+    /// `None` if there is no memory for it just now.
+    pub(crate) fn join_at_once(
+        &self,
+        span: &Span,
+        part: &Part,
+        purpose: Purpose,
+        intent: Intent,
+        missing: &mut Vec<Missing>,
+    ) -> Option<Arc<Fill>> {
+        let (fill, new) = self.join(span, part, purpose, intent);
+        let Some(new) = new else { return Some(fill) };
+        let Some(transit) = self.store.transit.reserve_for_stream(part.len()) else {
+            new.permit.bypass(Bypass::NoMemory);
+            return None;
+        };
+        missing.push(Missing { transit: Some(transit), ..new });
+        Some(fill)
+    }
+
+    /// Feeds a large object's first blocks from the reply that revealed its size. Gives their fills.
+    pub(crate) fn adopt(
+        &self,
+        span: &Span,
+        blocks: u64,
+        purpose: Purpose,
+        intent: Intent,
+        download: Download,
+    ) -> Vec<Arc<Fill>> {
         let mut fills = Vec::new();
         let mut run = Vec::new();
-        for part in span.parts().take(if count <= ADOPTED_BLOCKS { count as usize } else { 1 }) {
-            let Some(transit) = self.store.transit.reserve_for_stream(part.len()) else { break };
-            let (fill, Some(missing)) = self.join(span, &part, purpose, Intent::Now) else { break };
-            fills.push(fill);
-            run.push(Missing { transit: Some(transit), ..missing });
+        for part in span.parts().take(blocks as usize) {
+            fills.extend(self.join_at_once(span, &part, purpose, intent, &mut run));
+            if run.last().is_none_or(|last| last.range != part.range) {
+                break;
+            }
         }
         if !run.is_empty() {
             spawn(self.clone().download(run, Some(download)));
         }
         fills
+    }
+
+    /// Prefetches those of a large object's first blocks that this node owns and lacks.
+    pub(crate) fn prefetch_blocks(&self, object: &Span) {
+        let purpose = Purpose { sample: object.sample, read_length: object.size(), kind: Kind::Sample };
+        let most = if self.store.peers.is_some() { HEAD_BLOCKS } else { BEGUN_AT_ONCE };
+        let lacked = object
+            .parts()
+            .take(most as usize)
+            .filter(|part| self.store.at_hand(part.hash, &part.key).is_none());
+        self.start(lacked.filter_map(|part| self.join(object, &part, purpose, Intent::Ahead).1).collect());
     }
 
     /// Runs the fills, with as few requests as is worthwhile. The earliest part's starts first.
@@ -137,7 +166,8 @@ impl Parts {
                 _ => runs.push((turn, vec![part])),
             }
         }
-        runs.sort_by_key(|&(earliest, _)| earliest);
+        // Rows stay in the file's order, since each piece may be decoded from where the last ended.
+        runs.sort_by_key(|(earliest, run)| if run[0].span.decoding.is_some() { 0 } else { *earliest });
         for (_, run) in runs {
             match run[0].span.decoding.clone() {
                 Some(decoding) => self.start_decoding(run, &decoding),
@@ -235,7 +265,9 @@ fn extends(run: &[Missing], part: &Missing) -> bool {
         return is_same_span;
     }
     // What lies between two groups is another, which would then be fetched twice.
-    let gap = if part.purpose.is_group { 0 } else { MERGE_GAP };
+    let gap = if part.purpose.kind == Kind::Group { 0 } else { MERGE_GAP };
     let is_near = part.range.start <= last.range.end + gap;
-    is_near && ((is_same_span && part.purpose.is_group) || part.range.end <= first.range.start + MERGE_SPAN)
+    is_near
+        && ((is_same_span && part.purpose.kind == Kind::Group)
+            || part.range.end <= first.range.start + MERGE_SPAN)
 }

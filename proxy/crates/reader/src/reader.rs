@@ -8,6 +8,7 @@ use awning_core::origin::Origin;
 use awning_core::{Clock, Error, ObjectName, Result, Time, Version, same_etag};
 use awning_tiers::{Admission, BLOCK, Data, Source, Tiers};
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::account::Payer;
 use crate::freshness::Want;
@@ -15,14 +16,16 @@ use crate::objects::Objects;
 use crate::pending::Pending;
 use crate::reads::confirm;
 use crate::serve::{serve, whole};
-use crate::store::{Purpose, Store};
+use crate::store::{Kind, Purpose, Store};
 use crate::{
-    Account, Answer, Found, Freshness, Location, Need, Outcome, Peers, Query, RangeSource, Reads, Served,
-    Span,
+    Account, Answer, Bypass, Found, Freshness, Intent, Location, Need, Outcome, Peers, Query, RangeSource,
+    Reads, Served, Span,
 };
 
 pub struct Config {
     pub origin: Arc<dyn Origin>,
+    /// The most requests that the origin takes at once.
+    pub connections: usize,
     pub tiers: Arc<Tiers>,
     /// With peers, nothing is fresh until `Freshness::trust_until` says so.
     pub peers: Option<Arc<dyn Peers>>,
@@ -43,7 +46,7 @@ const NOBODY: &Payer = &Payer(None);
 impl Reader {
     pub fn new(config: Config) -> Self {
         let freshness = Freshness::new(config.clock, config.ttl, config.peers.is_some());
-        let store = Arc::new(Store::new(config.tiers, freshness, config.peers));
+        let store = Arc::new(Store::new(config.tiers, freshness, config.peers, config.connections));
         Self { objects: Arc::new(Objects::new(config.origin, store.clone(), config.serve_stale)), store }
     }
 
@@ -64,7 +67,7 @@ impl Reader {
     #[inline]
     pub async fn get(&self, name: &ObjectName, query: &Query, spend: impl FnOnce(u64)) -> Result<Served> {
         let hash = name.hash();
-        let want = self.store.freshness.want(query.need());
+        let want = Want { is_ranged: query.range.is_some(), ..self.store.freshness.want(query.need()) };
         match self.objects.begin(name, hash, want, NOBODY, || spend(hash)) {
             // The usual hit, which needs none of the steps that can wait.
             Pending::Hit(data) if query.is_plain() && data.is_whole() => {
@@ -85,7 +88,7 @@ impl Reader {
     ) -> Result<Outcome> {
         let freshness = &self.store.freshness;
         let since = freshness.since().max(freshness.now().saturating_sub(max_age));
-        let want = Want { need, since, is_local: true };
+        let want = Want { need, since, is_local: true, is_ranged: false };
         let found = match self.objects.begin(name, name.hash(), want, NOBODY, spend) {
             Pending::Hit(data) => Found::new(data, Source::Hit),
             pending => match Box::pin(self.objects.finish(name, want, NOBODY, pending)).await? {
@@ -112,17 +115,38 @@ impl Reader {
         }
         let span = Span { sample: version.name.hash(), version: Arc::new(version), range, decoding: None };
         let part = span.part(0);
-        let purpose = Purpose { sample: span.sample, read_length, is_group: false };
-        let outcome = self.objects.parts(NOBODY).begin_alone(&span, &part, purpose).wait().await?;
+        let purpose = Purpose { sample: span.sample, read_length, kind: Kind::Block(read_length) };
+        let pending = match self.store.at_hand(part.hash, &part.key) {
+            Some(data) => Pending::Hit(data),
+            None => {
+                let (parts, mut missing) = (self.objects.parts(NOBODY), Vec::new());
+                let fill = parts.join_at_once(&span, &part, purpose, Intent::Now, &mut missing);
+                parts.start(missing);
+                let Some(fill) = fill else { return Ok(Outcome::Bypass(Bypass::NoMemory)) };
+                Pending::claim_part(fill)
+            }
+        };
+        let outcome = pending.wait().await?;
         if let Outcome::Found(found) = &outcome {
             self.store.tiers.record_read(part.hash, part.key.len(), &found.data, found.source);
         }
         Ok(outcome)
     }
 
-    /// The bytes that one job may have fetched ahead just now.
+    /// The bytes that all jobs together may have fetched ahead just now.
     pub fn prefetch_room(&self) -> u64 {
         self.store.transit.prefetch_room()
+    }
+
+    /// How many prefetches run at once, and how long the origin takes to answer one.
+    pub fn prefetch_pace(&self) -> (usize, Duration) {
+        (self.store.pacing.turns(), self.store.pacing.delay())
+    }
+
+    /// The right to ask for this many bytes ahead of the ones that a client is being sent. Without it, the
+    /// later items of many batches would take the memory that their first items are waiting for.
+    pub fn window_turn(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        self.store.transit.window_turn(bytes)
     }
 
     /// The nearest tier that has the first of these bytes or rows of a span, if any has.
@@ -163,6 +187,11 @@ impl Reader {
                 Data::new(Vec::new(), bytes.slice(range), 0, None),
             );
         }
+    }
+
+    /// Offers the disk a sample as an entry of its own, for a client that reads the disk itself.
+    pub fn keep_alone_on_disk(&self, sample: &Span, group: &Span) {
+        self.parts_on_disk(sample, Some(group));
     }
 
     /// Offers memory a sample as an entry of its own, if its group has it at hand and it is one part.
@@ -214,8 +243,7 @@ impl Reader {
             return None;
         }
         if meta.size > BLOCK {
-            let version = Version { name: name.clone(), etag: meta.etag.to_vec() };
-            return self.parts_on_disk(&Span::of_object(version, meta.size), None);
+            return self.parts_on_disk(&Span::of_object(name, &head), None);
         }
         let stored =
             tiers.on_disk(name.hash(), name.as_bytes()).filter(|it| it.packed_meta() == head.packed_meta());

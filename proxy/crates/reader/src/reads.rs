@@ -4,27 +4,30 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use awning_core::origin::Opened;
-use awning_core::{Error, Meta, ObjectName, Result, Version};
+use awning_core::{Error, Meta, ObjectName, Result, Time, Version};
 use awning_tiers::{Body, Chunk, Source};
+use futures::TryStreamExt;
 
 use crate::account::Payer;
 use crate::freshness::Want;
 use crate::objects::Objects;
-use crate::parts::{Missing, Parts};
+use crate::parts::{BEGUN_AT_ONCE, Missing, Parts};
 use crate::pending::Pending;
 use crate::serve::serve;
-use crate::store::Purpose;
+use crate::store::{Kind, Purpose};
 use crate::stream::SpanStream;
 use crate::{Intent, Location, Need, Outcome, Query, Served, Span};
 
-/// The most parts of one span that are begun at once. A stream fetches any others as it goes.
-const BEGUN_AT_ONCE: usize = 16;
+/// The most that is gathered of a body whose length the origin does not give.
+const LONGEST_UNSIZED: usize = 64 << 20;
 
 /// The fills that its reads need start when it is dropped.
 pub struct Reads<'a> {
     objects: &'a Arc<Objects>,
     parts: Parts,
     want: Want,
+    /// What has not been vouched for since then will soon be stale.
+    ageing: Time,
     missing: Vec<Missing>,
 }
 
@@ -61,7 +64,13 @@ pub struct Delivery {
 impl<'a> Reads<'a> {
     pub(crate) fn new(objects: &'a Arc<Objects>, payer: &Payer) -> Self {
         let want = objects.store.freshness.want(Need::Bytes);
-        Self { objects, parts: objects.parts(payer), want, missing: Vec::new() }
+        Self {
+            objects,
+            parts: objects.parts(payer),
+            want,
+            ageing: objects.store.freshness.since_ahead(),
+            missing: Vec::new(),
+        }
     }
 
     /// `spend` counts the read against a plan, once the bytes can no longer be evicted from under it.
@@ -76,7 +85,9 @@ impl<'a> Reads<'a> {
     /// Fetches it for a read that is planned. Nothing happens to what is at hand.
     pub fn ahead(&mut self, location: Location<'_>) {
         match location {
-            Location::Object(name) => self.objects.prefetch(name, self.want, &self.parts.payer),
+            Location::Object(name) => {
+                self.objects.prefetch(name, Want { since: self.ageing, ..self.want }, &self.parts.payer)
+            }
             Location::Within { span, wanted, with_rest } => {
                 drop(self.join(&span, &wanted, with_rest, Intent::Ahead))
             }
@@ -97,7 +108,7 @@ impl<'a> Reads<'a> {
 
     fn within(&mut self, span: Span, wanted: Range<u64>, with_rest: bool, spend: impl FnOnce()) -> Read {
         let store = &self.objects.store;
-        let is_vouched = store.versions.is_vouched(&span.version, self.want.since);
+        let is_vouched = self.is_vouched(&span.version);
         let numbers = span.parts_of(&wanted);
         let part = span.part(numbers.start);
         let first = store.at_hand(part.hash, &part.key);
@@ -122,6 +133,19 @@ impl<'a> Reads<'a> {
         self.waiting(Target::Span { stream, version, check })
     }
 
+    /// A version that is about to expire is renewed meanwhile, so that no later read waits for that.
+    fn is_vouched(&self, version: &Version) -> bool {
+        let versions = &self.parts.store.versions;
+        if versions.is_vouched(version, self.ageing) {
+            return true;
+        }
+        let is_vouched = versions.is_vouched(version, self.want.since);
+        if is_vouched {
+            self.objects.renew(&version.name, self.ageing, &self.parts.payer);
+        }
+        is_vouched
+    }
+
     /// Joins the fills of the parts that are missing. For a read, gives the wanted parts by number.
     fn join(
         &mut self,
@@ -133,9 +157,8 @@ impl<'a> Reads<'a> {
         let purpose = purpose(span, with_rest);
         let wanted = span.parts_of(wanted);
         let all = span.parts_of(&span.range);
-        let is_whole = span.decoding.is_some() || (with_rest && all.end as usize <= BEGUN_AT_ONCE);
-        let numbers =
-            if is_whole { all } else { wanted.start..wanted.end.min(wanted.start + BEGUN_AT_ONCE as u64) };
+        let is_whole = span.decoding.is_some() || (with_rest && all.end <= BEGUN_AT_ONCE);
+        let numbers = if is_whole { all } else { wanted.start..wanted.end.min(wanted.start + BEGUN_AT_ONCE) };
         let mut begun = Vec::new();
         for number in numbers {
             let part = span.part(number);
@@ -170,7 +193,8 @@ impl Drop for Reads<'_> {
 }
 
 fn purpose(span: &Span, with_rest: bool) -> Purpose {
-    Purpose { sample: span.sample, read_length: span.size(), is_group: with_rest || span.decoding.is_some() }
+    let kind = if with_rest || span.decoding.is_some() { Kind::Group } else { Kind::Sample };
+    Purpose { sample: span.sample, read_length: span.size(), kind }
 }
 
 impl Waiting {
@@ -208,12 +232,24 @@ impl Read {
 }
 
 async fn past_the_cache(objects: &Objects, name: &ObjectName, payer: &Payer) -> Result<Delivery> {
-    let Opened::Sized { meta, body } = objects.origin.open(name, None).await? else {
-        return Err(Error::bad_gateway(format!("The origin gave no length for {name}.")));
+    let (length, body) = match objects.origin.open(name, None).await? {
+        Opened::Sized { meta, body } => (Meta::unpack(&meta).size, Body::from_origin(body)),
+        Opened::Unsized(mut body) => {
+            let mut bytes = Vec::new();
+            while let Some(more) = body.try_next().await? {
+                if bytes.len() + more.len() > LONGEST_UNSIZED {
+                    return Err(Error::too_large(format!(
+                        "The origin gives no length for {name}, and it is over 64 MiB. Read it with a GET."
+                    )));
+                }
+                bytes.extend_from_slice(&more);
+            }
+            (bytes.len() as u64, Body::Ready(Some(bytes::Bytes::from(bytes).into())))
+        }
+        Opened::Unchanged => return Err(Error::bad_gateway(format!("The origin gave no bytes for {name}."))),
     };
-    let length = Meta::unpack(&meta).size;
     payer.charge(1, length);
-    Ok(Delivery { source: Source::Miss, length, body: Body::from_origin(body) })
+    Ok(Delivery { source: Source::Miss, length, body })
 }
 
 /// Fails unless the origin has vouched for the version recently enough.

@@ -1,123 +1,130 @@
 //! Revalidation in bulk: one page of a listing renews up to a thousand neighbours of a stale object.
 //!
-//! Pages begin where earlier ones ended whenever that reaches the object, so they hardly overlap, in
-//! whatever order the objects are read.
+//! Listings run in the background. `sweeps` decides when one starts, and whether a read waits for it.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use awning_core::origin::{Origin, PageStart};
-use awning_core::{ObjectName, Result, Time};
+use awning_core::{ObjectName, Result, nanos, spawn};
 use awning_tiers::Data;
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 
 use crate::freshness::Want;
 use crate::store::Store;
+use crate::sweeps::{Sweeps, WORTHWHILE, Yield};
 
-/// A page costs the origin about as much as this many conditional reads.
-const WORTHWHILE: usize = 10;
-/// Conditional reads before the first listing, after one that was not worthwhile, and after a failed one.
-const AT_FIRST: u32 = 2;
-const AFTER_WASTE: u32 = 30;
-const AFTER_FAILURE: u32 = 1000;
-const MAX_BUCKETS: usize = 1000;
-const MAX_PAGE_ENDS: usize = 50_000;
+/// The longest that one read waits, however well the sweeps are going.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 struct Bucket {
-    /// How many more stale reads go without a listing.
-    pause: u32,
-    /// When that was decided.
-    paused_at: Option<Time>,
-    page_ends: BTreeSet<String>,
-    /// One listing at a time, since each may make the ones behind it needless.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    origin: Arc<dyn Origin>,
+    store: Arc<Store>,
+    sweeps: Mutex<Sweeps>,
+    /// Told after each page, and when a sweep ends.
+    progress: Notify,
 }
 
 pub(crate) struct Revalidator {
     origin: Arc<dyn Origin>,
     store: Arc<Store>,
-    buckets: Mutex<HashMap<String, Bucket>>,
+    buckets: Cache<String, Arc<Bucket>>,
 }
 
 impl Revalidator {
     pub(crate) fn new(origin: Arc<dyn Origin>, store: Arc<Store>) -> Self {
-        Self { origin, store, buckets: Mutex::default() }
-    }
-
-    fn with<T>(&self, bucket: &str, change: impl FnOnce(&mut Bucket) -> T) -> T {
-        let mut buckets = self.buckets.lock();
-        if buckets.len() > MAX_BUCKETS {
-            buckets.clear();
-        }
-        let new =
-            || Bucket { pause: AT_FIRST, paused_at: None, page_ends: BTreeSet::new(), turn: Arc::default() };
-        change(buckets.entry(bucket.to_owned()).or_insert_with(new))
-    }
-
-    /// Counts a stale read against the pause, and says whether it must go without a listing. A pause lasts
-    /// a TTL at most, so the end of one round of revalidation does not slow the next.
-    fn spend_pause(&self, bucket: &str, want: Want) -> bool {
-        self.with(bucket, |bucket| {
-            let is_paused = bucket.pause > 0 && bucket.paused_at.is_none_or(|at| at >= want.since);
-            bucket.pause = bucket.pause.saturating_sub(1);
-            is_paused
-        })
+        Self { origin, store, buckets: Cache::new(1000) }
     }
 
     /// Says whether a listing renewed the object. If not, the caller asks for the object itself.
     pub(crate) async fn renew(&self, name: &ObjectName, stale: &Data, want: Want) -> bool {
-        let (freshness, bucket) = (&self.store.freshness, name.bucket());
-        if freshness.checks_every_read() || want.since > freshness.since() || self.spend_pause(bucket, want) {
+        let freshness = &self.store.freshness;
+        if freshness.checks_every_read() || want.since > freshness.since_ahead() {
             return false;
         }
-        let _turn = self.with(bucket, |bucket| bucket.turn.clone()).lock_owned().await;
-        if stale.checked() < want.since && !self.spend_pause(bucket, want) {
-            let pause = match self.list_around(name).await {
-                Ok(renewed) if renewed >= WORTHWHILE => 0,
-                Ok(_) => AFTER_WASTE,
-                Err(_) => AFTER_FAILURE,
+        let new = || {
+            let (origin, store) = (self.origin.clone(), self.store.clone());
+            Ok::<_, ()>(Arc::new(Bucket { origin, store, sweeps: Mutex::default(), progress: Notify::new() }))
+        };
+        let Ok(bucket) = self.buckets.get_or_insert_with(name.bucket(), new) else { return false };
+        let is_flood = bucket.sweeps.lock().note_stale(freshness.now(), freshness.ttl);
+        let deadline = freshness.now() + nanos(LONGEST_WAIT);
+        let mut has_swept = false;
+        loop {
+            let mut progress = pin!(bucket.progress.notified());
+            progress.as_mut().enable();
+            if stale.checked() >= want.since {
+                return true;
+            }
+            let now = freshness.now();
+            if !has_swept && bucket.sweeps.lock().try_start(now) {
+                has_swept = true;
+                spawn(bucket.clone().sweep_around(name.clone()));
+            }
+            let Some(until) = bucket.sweeps.lock().wait_until(now).filter(|_| is_flood && now < deadline)
+            else {
+                return false;
             };
-            self.with(bucket, |bucket| {
-                bucket.pause = pause;
-                bucket.paused_at = Some(freshness.now());
-            });
+            let _ = timeout(Duration::from_nanos(until.min(deadline) - now), progress).await;
         }
-        stale.checked() >= want.since
+    }
+}
+
+impl Bucket {
+    /// Sweeps on from a key. If that finds little to do, the reader may be going backwards, so the key's
+    /// folder is swept from its start.
+    async fn sweep_around(self: Arc<Self>, name: ObjectName) {
+        let (bucket, key) = (name.bucket(), name.key());
+        let folder = &key[..key.rfind('/').map_or(0, |slash| slash + 1)];
+        let mut outcome = self.sweep(bucket, just_before(key)).await;
+        if outcome.as_ref().is_ok_and(|&renewed| renewed < WORTHWHILE)
+            && self.sweeps.lock().take_folder(folder)
+        {
+            outcome = self.sweep(bucket, folder.to_owned()).await;
+        }
+        let mut sweeps = self.sweeps.lock();
+        if let Err(error) = outcome {
+            tracing::debug!(error = error.message(), "cannot revalidate by listing");
+            sweeps.note_waste();
+        }
+        sweeps.end();
+        self.progress.notify_waiters();
     }
 
     /// Counts the entries that it renewed in the second half of their TTL, or later.
-    async fn list_around(&self, name: &ObjectName) -> Result<usize> {
-        let (freshness, bucket, key) = (&self.store.freshness, name.bucket(), name.key());
-        let earlier_end = self
-            .with(bucket, |it| it.page_ends.range::<str, _>((Unbounded, Excluded(key))).next_back().cloned());
-        let mut renewed = 0;
-        for after in [earlier_end.unwrap_or_default(), just_before(key)] {
-            let began = freshness.now();
+    async fn sweep(&self, bucket: &str, mut after: String) -> Result<usize> {
+        let freshness = &self.store.freshness;
+        let mut total = 0;
+        loop {
+            let (began, asked) = (freshness.now(), Instant::now());
             let ageing = began.saturating_sub(freshness.ttl / 2).max(freshness.floor());
-            let page = self.origin.list(bucket, "", PageStart::After(&after)).await?;
+            let mut page = self.origin.list(bucket, "", PageStart::After(&after)).await?;
+            let mut found = Yield { listed: page.objects.len(), cached: 0, took: asked.elapsed() };
+            let mut renewed = 0;
             for listed in &page.objects {
                 let name = ObjectName::new(bucket, &listed.key);
                 let Some(known) = self.store.tiers.object(&name, name.hash()) else { continue };
                 let meta = known.meta();
                 if meta.size == listed.size && meta.is_version(listed.etag.as_bytes(), listed.modified) {
+                    found.cached += 1;
                     renewed += usize::from(known.checked() < ageing);
                     known.renew(began);
                 }
             }
-            let Some(end) = page.objects.last().filter(|_| page.next_token.is_some()) else { break };
-            self.with(bucket, |Bucket { page_ends, .. }| {
-                // An end within this page would only start one that overlaps it.
-                page_ends.retain(|other| *other <= after || *other > end.key);
-                if page_ends.len() < MAX_PAGE_ENDS {
-                    page_ends.insert(end.key.clone());
+            total += renewed;
+            self.sweeps.lock().note_page(&found, self.store.pacing.delay(), freshness.now());
+            self.progress.notify_waiters();
+            match page.objects.pop() {
+                Some(last) if renewed >= WORTHWHILE && page.next_token.is_some() && last.key > after => {
+                    after = last.key
                 }
-            });
-            if end.key.as_str() >= key {
-                break;
+                _ => return Ok(total),
             }
         }
-        Ok(renewed)
     }
 }
 

@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::{Conditions, ErrorKind, ObjectName, RangeSpec, Result, Verdict, Version, nanos};
+use awning_core::{Conditions, ErrorKind, ObjectName, RangeSpec, Result, Verdict, nanos};
 use awning_tiers::{BLOCK, Body, Chunk, Data, Source};
 
 use crate::account::Payer;
 use crate::freshness::Want;
 use crate::objects::Objects;
 use crate::pending::Pending;
-use crate::store::Purpose;
 use crate::stream::SpanStream;
 use crate::{Bypass, Found, Need, Outcome, Span};
 
@@ -131,7 +130,9 @@ pub(crate) async fn serve(
             Ok(_) if found.data.meta().size <= BLOCK => want.need = Need::Bytes,
             Ok(answer) => match Box::pin(in_blocks(objects, name, payer, found, answer)).await {
                 // The version has been forgotten, and nothing was sent yet.
-                Err(error) if error.is_version_gone() => want = freshness.want(Need::Headers),
+                Err(error) if error.is_version_gone() => {
+                    want = Want { need: Need::Headers, since: freshness.since(), ..want }
+                }
                 served => return served.map(Served::Object),
             },
         }
@@ -158,15 +159,17 @@ async fn in_blocks(
     answer: Answer,
 ) -> Result<Object> {
     let Found { data, source, first_blocks } = found;
-    let meta = data.meta();
-    let span = Span::of_object(Version { name: name.clone(), etag: meta.etag.to_vec() }, meta.size);
-    let wanted = if let Answer::Partial(range) = &answer { range.clone() } else { 0..meta.size };
+    let span = Span::of_object(name, &data);
+    let wanted = if let Answer::Partial(range) = &answer { range.clone() } else { span.range.clone() };
     let numbers = span.parts_of(&wanted);
     let adopted = (0..).zip(first_blocks).filter(|(number, _)| numbers.contains(number));
-    let was_prefetched = source == Source::Prefetched;
-    let begun = adopted.map(|(number, fill)| (number, Pending::Filling { fill, was_prefetched })).collect();
-    let purpose = Purpose { sample: span.sample, read_length: wanted.end - wanted.start, is_group: false };
-    let stream = SpanStream::new(objects.parts(payer), span, wanted, purpose, begun);
+    let begun = adopted.map(|(number, fill)| (number, Pending::claim_part(fill))).collect();
+    let parts = objects.parts(payer);
+    let purpose = parts.purpose_of_blocks(&span, wanted.end - wanted.start);
+    let mut stream = SpanStream::new(parts, span, wanted, purpose, begun);
+    if answer != Answer::Whole {
+        stream.fit_to_reader();
+    }
     let (source, _, body) = stream.open(source).await?;
     Ok(Object { data, source, answer, body })
 }

@@ -5,21 +5,24 @@ use std::time::Duration;
 
 use awning_core::{ObjectName, Result, Version};
 use awning_tiers::{Admission, Data, Permit, Source, Tiers};
-use quick_cache::sync::Cache;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 
 use crate::fills::{Fill, FillPermit, Fills};
+use crate::history::History;
+use crate::pacing::Pacing;
+use crate::spill::Spill;
 use crate::transit::Transit;
 use crate::versions::Versions;
 use crate::{Found, Freshness, Intent, Outcome, Peers};
 
 /// How long an object's fill waits for memory in transit before its reads go to the origin themselves.
-pub(crate) const TRANSIT_WAIT: Duration = Duration::from_millis(250);
-const PREFETCHES_AT_ONCE: usize = 256;
+pub(crate) const TRANSIT_WAIT: Duration = Duration::from_secs(1);
+/// How long prefetched bytes wait for their first read: those of a plan, and those ahead of a plain reader.
+const PARKING: Duration = Duration::from_secs(120);
+const SHORT_PARKING: Duration = Duration::from_secs(10);
 /// With this many entries' worth in transit, only one disk hit in `PROMOTED_ONE_IN` is offered to memory.
 const BUSY: u64 = 4;
 const PROMOTED_ONE_IN: u64 = 16;
-const SPILL: u64 = 16 << 20;
 
 /// What decides where a fill's bytes are offered.
 #[derive(Clone, Copy)]
@@ -28,20 +31,18 @@ pub(crate) struct Purpose {
     pub(crate) sample: u64,
     /// Of the whole read that they are for. One that is larger than a tier would only flush it.
     pub(crate) read_length: u64,
-    /// Whether they hold many samples, each of which will be read from them.
-    pub(crate) is_group: bool,
+    pub(crate) kind: Kind,
 }
 
-#[derive(Clone)]
-struct SpillWeight;
-
-impl quick_cache::Weighter<Arc<[u8]>, Data> for SpillWeight {
-    fn weight(&self, key: &Arc<[u8]>, data: &Data) -> u64 {
-        (key.len() + data.len() + 200) as u64
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A small object, or any sample of a job.
+    Sample,
+    /// Many samples, each of which will be read from them.
+    Group,
+    /// Some of a large object of this size, for a plain reader.
+    Block(u64),
 }
-
-type Spill = Cache<Arc<[u8]>, Data, SpillWeight>;
 
 pub(crate) struct Store {
     pub(crate) tiers: Arc<Tiers>,
@@ -49,11 +50,10 @@ pub(crate) struct Store {
     pub(crate) transit: Transit,
     pub(crate) versions: Versions,
     pub(crate) peers: Option<Arc<dyn Peers>>,
-    fills: Arc<Fills>,
-    prefetching: Semaphore,
-    /// The latest parts of groups that the policy turned away. Without it, a policy that admits nothing
-    /// would have a group fetched again for each of its samples.
-    spill: Arc<Spill>,
+    pub(crate) fills: Arc<Fills>,
+    pub(crate) pacing: Pacing,
+    pub(crate) history: History,
+    pub(crate) spill: Arc<Spill>,
 }
 
 /// A fill on its way through the tiers.
@@ -61,7 +61,7 @@ struct Admitting {
     permit: FillPermit,
     source: Source,
     first_blocks: Vec<Arc<Fill>>,
-    spill: Option<Arc<Spill>>,
+    spill: Option<(Arc<Spill>, Kind)>,
 }
 
 impl Permit for Admitting {
@@ -78,10 +78,10 @@ impl Permit for Admitting {
     }
 
     fn finish(self, mut data: Data) {
-        if let Some(spill) = self.spill.filter(|_| !data.is_in_memory()) {
-            // Without its share of the budget in transit, since the spill has a bound of its own.
-            data = Data::new(Vec::new(), data.to_bytes(0..data.len()), 0, None);
-            spill.insert(self.permit.key.clone(), data.clone());
+        match self.spill.filter(|_| !data.is_in_memory()) {
+            Some((spill, Kind::Group)) => data = spill.keep(self.permit.key.clone(), &data),
+            Some((spill, Kind::Block(_))) => spill.share(self.permit.key.clone(), &data),
+            _ => {}
         }
         let found = Found { data, source: self.source, first_blocks: self.first_blocks };
         self.permit.finish(Ok(Outcome::Found(found)));
@@ -89,7 +89,12 @@ impl Permit for Admitting {
 }
 
 impl Store {
-    pub(crate) fn new(tiers: Arc<Tiers>, freshness: Freshness, peers: Option<Arc<dyn Peers>>) -> Self {
+    pub(crate) fn new(
+        tiers: Arc<Tiers>,
+        freshness: Freshness,
+        peers: Option<Arc<dyn Peers>>,
+        connections: usize,
+    ) -> Self {
         Self {
             transit: Transit::new(tiers.memory_capacity()),
             tiers,
@@ -97,8 +102,9 @@ impl Store {
             versions: Versions::new(),
             peers,
             fills: Arc::default(),
-            prefetching: Semaphore::new(PREFETCHES_AT_ONCE),
-            spill: Arc::new(Cache::with_weighter(64, SPILL, SpillWeight)),
+            pacing: Pacing::new(connections),
+            history: History::new(),
+            spill: Arc::default(),
         }
     }
 
@@ -119,8 +125,8 @@ impl Store {
         }
         tokio::select! {
             biased;
-            turn = self.prefetching.acquire() => turn.ok(),
-            _ = permit.wait_for_claim() => None,
+            turn = self.pacing.turn() => turn,
+            _ = permit.wait_for_claim(PARKING) => None,
         }
     }
 
@@ -140,18 +146,33 @@ impl Store {
 
     /// Offers a fill's bytes to the tiers once they have a reader, and then gives them to the reads.
     pub(crate) async fn keep(&self, permit: FillPermit, purpose: Purpose, data: Data, source: Source) {
-        if !permit.wait_for_claim().await {
-            return;
+        let parking = if matches!(purpose.kind, Kind::Block(_)) { SHORT_PARKING } else { PARKING };
+        if permit.wait_for_claim(parking).await {
+            let admission = self.admission(&permit, purpose, &data, source);
+            let is_spilled =
+                purpose.kind == Kind::Group || (purpose.kind != Kind::Sample && source == Source::Miss);
+            let spill = is_spilled.then(|| (self.spill.clone(), purpose.kind));
+            self.tiers.admit(Admitting { permit, source, first_blocks: Vec::new(), spill }, admission, data);
         }
+    }
+
+    fn admission(&self, permit: &FillPermit, purpose: Purpose, data: &Data, source: Source) -> Admission {
         let nodes = self.peers.as_ref().map_or(1, |peers| peers.count()) as u64;
-        let is_passing = source == Source::Disk && !purpose.is_group && self.skips_promotion(&permit, &data);
-        let admission = Admission {
-            sample: purpose.sample,
-            to_memory: purpose.read_length <= self.tiers.memory_capacity() * nodes && !is_passing,
-            to_disk: source == Source::Miss && purpose.read_length < self.tiers.disk_capacity() * nodes,
-        };
-        let spill = purpose.is_group.then(|| self.spill.clone());
-        self.tiers.admit(Admitting { permit, source, first_blocks: Vec::new(), spill }, admission, data);
+        let (memory, disk) = (self.tiers.memory_capacity() * nodes, self.tiers.disk_capacity() * nodes);
+        let is_passing =
+            source == Source::Disk && purpose.kind != Kind::Group && self.skips_promotion(permit, data);
+        let mut to_memory = purpose.read_length <= memory && !is_passing;
+        let mut to_disk = source == Source::Miss && purpose.read_length < disk;
+        // Until it is asked for again and again, a block may be part of a scan, however that is cut into
+        // ranges. It then displaces nothing where its object cannot fit, or where jobs need the room.
+        if let Kind::Block(size) = purpose.kind
+            && !self.history.note_fetch(permit.hash)
+        {
+            let may_displace = size <= memory && !self.tiers.is_stranger(purpose.sample);
+            to_memory &= may_displace || !self.tiers.is_full_for(permit.hash, data.len() as u64);
+            to_disk &= size < disk;
+        }
+        Admission { sample: purpose.sample, to_memory, to_disk }
     }
 
     pub(crate) async fn keep_headers(
@@ -161,7 +182,7 @@ impl Store {
         head: Data,
         first_blocks: Vec<Arc<Fill>>,
     ) {
-        if permit.wait_for_claim().await {
+        if permit.wait_for_claim(PARKING).await {
             self.tiers.admit_headers(
                 Admitting { permit, source: Source::Miss, first_blocks, spill: None },
                 name,
@@ -203,7 +224,7 @@ impl Store {
         let revoke = || {
             self.fills.revoke_prefix(prefix.as_bytes());
             self.versions.forget_prefix(prefix.as_bytes(), self.freshness.now());
-            self.spill.retain(|key, _| !key.starts_with(prefix.as_bytes()));
+            self.spill.forget_prefix(prefix.as_bytes());
         };
         self.tiers.forget_prefix(prefix, revoke).await
     }

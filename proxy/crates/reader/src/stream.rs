@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 use awning_core::{Error, Result};
-use awning_tiers::{BLOCK, Body, Chunk, Source};
+use awning_tiers::{BLOCK, Body, Chunk, Data, Source};
 use bytes::Buf;
 use futures::{StreamExt, stream};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::download::Download;
 use crate::location::Part;
-use crate::parts::{ADOPTED_BLOCKS, Parts};
+use crate::parts::{HEAD_BLOCKS, Parts, RUN};
 use crate::pending::Pending;
-use crate::store::Purpose;
-use crate::{Found, Outcome, Span};
+use crate::store::{Kind, Purpose};
+use crate::{Bypass, Found, Intent, Outcome, Span};
 
 /// In parts. It grows each time that the stream has to wait.
-const READ_AHEAD: RangeInclusive<u64> = 6..=32;
+const READ_AHEAD: RangeInclusive<u64> = 2 * RUN..=8 * RUN;
 
 struct Begun {
     number: u64,
@@ -40,8 +40,12 @@ pub(crate) struct SpanStream {
     /// The first part that read-ahead has not looked at.
     unseen: u64,
     window: u64,
-    /// A part that comes straight from the origin, because there was no memory to fetch it into.
-    direct: Option<Download>,
+    /// The blocks at either end of which only the wanted piece is fetched.
+    clipped: Vec<(u64, Range<u64>)>,
+    /// The blocks in a request for a reader who is expected to go on past the wanted bytes. 0 for others.
+    onward: u64,
+    /// Bytes up to an offset that come straight from the origin, because no memory was free for them.
+    direct: Option<(Download, u64)>,
 }
 
 impl SpanStream {
@@ -66,7 +70,37 @@ impl SpanStream {
                 .collect(),
             unseen: 0,
             window: *READ_AHEAD.start(),
+            clipped: Vec::new(),
+            onward: 0,
             direct: None,
+        }
+    }
+
+    /// For a range of an object. Fetches about what was asked for, unless the reader is going through the
+    /// object in order or keeps coming back to a block.
+    pub(crate) fn fit_to_reader(&mut self) {
+        let history = &self.parts.store.history;
+        if let Some(streak) = history.note_range(self.span.sample, &self.left) {
+            self.onward = (streak / 2 / BLOCK).clamp(1, RUN);
+            return;
+        }
+        let numbers = self.span.parts_of(&self.left);
+        let slack = (self.left.end - self.left.start) / 32;
+        for number in [numbers.start, numbers.end - 1].into_iter().take(numbers.count()) {
+            let block = self.span.part(number);
+            let piece =
+                self.span.piece(block.range.start.max(self.left.start)..block.range.end.min(self.left.end));
+            let is_begun = self.begun.iter().any(|begun| begun.number == number)
+                || self.parts.store.fills.intent_of(block.hash, &block.key).is_some();
+            if block.len() - piece.len() <= slack || is_begun || self.expected_source(&block) != Source::Miss
+            {
+                continue;
+            }
+            let is_cached = self.parts.store.at_hand(piece.hash, &piece.key).is_some()
+                || self.parts.stored(&self.span, &piece).is_some();
+            if is_cached || !history.note_piece(block.hash, piece.len()) {
+                self.clipped.push((number, piece.range));
+            }
         }
     }
 
@@ -74,16 +108,11 @@ impl SpanStream {
     /// come from, as far as that can be told yet, and how many there are. `source` is that of the headers.
     pub(crate) async fn open(mut self, mut source: Source) -> Result<(Source, u64, Body)> {
         let length = self.left.end - self.left.start;
-        let prefetched = |it: &&Begun| matches!(it.pending, Pending::Filling { was_prefetched: true, .. });
-        let prefetched: Vec<u64> = self.begun.iter().filter(prefetched).map(|it| it.number).collect();
         for number in self.span.parts_of(&self.left).skip(1) {
             if source == Source::Miss {
                 break;
             }
-            source = source.max(match self.expected_source(&self.span.part(number)) {
-                Source::Miss if prefetched.contains(&number) => Source::Prefetched,
-                expected => expected,
-            });
+            source = source.max(self.expected_source(&self.part(number)));
         }
         let first = self.next().await?;
         let source = source.max(self.source);
@@ -97,93 +126,183 @@ impl SpanStream {
         Ok((source, length, Body::Stream(stream::iter([Ok(first)]).chain(rest).boxed())))
     }
 
-    /// The hash that picks a block's node. The blocks that come with an object's headers stay with those.
-    fn place(&self, part: &Part) -> u64 {
-        if part.range.start < ADOPTED_BLOCKS * BLOCK { self.span.sample } else { part.hash }
+    fn part(&self, number: u64) -> Part {
+        match self.clipped.iter().find(|(clipped, _)| *clipped == number) {
+            Some((_, range)) => self.span.piece(range.clone()),
+            None => self.span.part(number),
+        }
+    }
+
+    /// The hash that picks a block's node. A piece is this node's, and the first blocks lie with the headers.
+    fn place(&self, part: &Part) -> Option<u64> {
+        let is_whole = self.clipped.iter().all(|(_, range)| *range != part.range);
+        let place = if part.range.start < HEAD_BLOCKS * BLOCK { self.span.sample } else { part.hash };
+        (self.is_spread && is_whole).then_some(place)
+    }
+
+    fn is_foreign(&self, part: &Part) -> bool {
+        self.parts
+            .store
+            .peers
+            .as_ref()
+            .zip(self.place(part))
+            .is_some_and(|(peers, place)| peers.is_foreign(place))
     }
 
     /// Whether a peer has its block cached shows only when it is asked.
     fn expected_source(&self, part: &Part) -> Source {
         let store = &self.parts.store;
-        if self.is_spread && store.peers.as_ref().is_some_and(|peers| peers.is_foreign(self.place(part))) {
+        if self.is_foreign(part) {
             Source::Peer
         } else if store.at_hand(part.hash, &part.key).is_some() {
             Source::Hit
         } else if self.parts.stored(&self.span, part).is_some() {
             Source::Disk
+        } else if store.fills.intent_of(part.hash, &part.key) == Some(Intent::Ahead) {
+            Source::Prefetched
         } else {
             Source::Miss
         }
     }
 
-    fn begin(&self, part: &Part) -> Pending {
-        let peers = self.parts.store.peers.as_ref().filter(|_| self.is_spread);
-        let answer = peers.and_then(|peers| {
-            peers.ask_for_block(
-                self.place(part),
-                &self.span.version,
-                part.range.clone(),
-                self.purpose.read_length,
-            )
-        });
-        match answer {
-            Some(answer) => Pending::asked(answer, 0, Some(part.len())),
-            None => self.parts.begin_alone(&self.span, part, self.purpose),
-        }
+    fn ask_owner(&self, part: &Part) -> Option<Pending> {
+        let peers = self.parts.store.peers.as_ref()?;
+        let answer = peers.ask_for_block(
+            self.place(part)?,
+            &self.span.version,
+            part.range.clone(),
+            self.purpose.read_length,
+        )?;
+        Some(Pending::asked(answer, 0, Some(part.len())))
     }
 
-    fn read_ahead(&mut self, current: u64) {
-        let last_begun = self.begun.back().map_or(current, |it| it.number);
-        let end = self.span.parts_of(&self.left).end.min(current + 1 + self.window);
-        for number in self.unseen.max(last_begun + 1)..end {
-            let part = self.span.part(number);
-            if self.parts.store.at_hand(part.hash, &part.key).is_none() {
-                let Some(turn) = self.parts.store.transit.read_ahead_turn() else { return };
-                self.begun.push_back(Begun { number, pending: self.begin(&part), _turn: Some(turn) });
+    /// Begins the parts that memory lacks, for as long as there is room for them in transit. Neighbours share
+    /// a request. Gives the number of the first that it could not begin.
+    fn begin(&mut self, numbers: Range<u64>, mut turns: Option<OwnedSemaphorePermit>) -> u64 {
+        let mut missing = Vec::new();
+        let mut end = numbers.end;
+        for number in numbers.clone() {
+            if self.begun.iter().any(|begun| begun.number == number) {
+                continue;
             }
-            self.unseen = number + 1;
+            let part = self.part(number);
+            let pending = match (self.ask_owner(&part), self.parts.store.at_hand(part.hash, &part.key)) {
+                (Some(asked), _) => asked,
+                (None, Some(data)) if data.is_in_memory() && number > numbers.start => continue,
+                (None, Some(data)) => Pending::Hit(data),
+                (None, None) => {
+                    match self.parts.join_at_once(&self.span, &part, self.purpose, Intent::Now, &mut missing)
+                    {
+                        Some(fill) => Pending::claim_part(fill),
+                        None => {
+                            end = number;
+                            break;
+                        }
+                    }
+                }
+            };
+            let at = self.begun.partition_point(|begun| begun.number < number);
+            self.begun.insert(
+                at,
+                Begun { number, pending, _turn: turns.as_mut().and_then(|turns| turns.split(1)) },
+            );
+        }
+        if !missing.is_empty() && end == self.span.parts_of(&self.left).end {
+            let onward = end..self.span.parts_of(&self.span.range).end.min(numbers.start + self.onward);
+            for part in onward
+                .map(|number| self.span.part(number))
+                .filter(|part| self.expected_source(part) == Source::Miss)
+            {
+                self.parts.join_at_once(&self.span, &part, self.purpose, Intent::Ahead, &mut missing);
+            }
+        }
+        self.parts.start(missing);
+        end
+    }
+
+    /// In whole runs, so that each request is worth making.
+    fn read_ahead(&mut self, current: u64) {
+        let wanted_end = self.span.parts_of(&self.left).end;
+        self.unseen = self.unseen.max(current + 1);
+        while self.unseen < wanted_end {
+            let run = self.unseen..wanted_end.min(self.unseen + RUN);
+            if run.end > current + 1 + self.window {
+                return;
+            }
+            let Some(turns) = self.parts.store.transit.read_ahead_turns((run.end - run.start) as u32) else {
+                return;
+            };
+            self.unseen = self.begin(run.clone(), Some(turns));
+            if self.unseen < run.end {
+                return;
+            }
         }
     }
 
     /// The next bytes. Some must be left.
     async fn next(&mut self) -> Result<Chunk> {
-        let number = self.span.parts_of(&self.left).start;
-        let part = self.span.part(number);
-        let wanted = self.left.start..self.left.end.min(part.range.end);
-        let mut download = match self.direct.take() {
-            Some(download) => download,
-            None => match self.wait_for(number, &part).await? {
-                Outcome::Found(Found { data, source, .. }) => {
-                    self.parts.store.tiers.record_read(part.hash, part.key.len(), &data, source);
-                    self.left.start = wanted.end;
-                    self.source = self.source.max(source);
-                    let range = self.span.cut(&part, &data, &wanted)?;
-                    return Ok(Chunk::of(data, range).read_from(source));
+        let (mut download, end) = match self.direct.take() {
+            Some(direct) => direct,
+            None => {
+                let number = self.span.parts_of(&self.left).start;
+                let part = self.part(number);
+                match self.wait_for(number, &part).await? {
+                    Outcome::Found(Found { data, source, .. }) => return self.take(part, data, source),
+                    Outcome::Bypass(reason) => Box::pin(self.go_direct(number, reason)).await?,
                 }
-                Outcome::Bypass(reason) if self.span.decoding.is_some() => {
-                    return Err(Error::slow_down(format!(
-                        "the rows could not be decoded just now ({reason:?})"
-                    )));
-                }
-                Outcome::Bypass(_) => {
-                    self.source = Source::Miss;
-                    Box::pin(self.parts.source(&self.span.version).open(wanted.clone())).await?
-                }
-            },
+            }
         };
-        let bytes = download.next(wanted.clone()).await?;
+        let bytes = download.next(self.left.start..end).await?;
         self.left.start += bytes.len() as u64;
-        self.direct = (self.left.start < wanted.end).then_some(download);
+        self.direct = (self.left.start < end).then_some((download, end));
         Ok(bytes.into())
     }
 
+    fn take(&mut self, part: Part, mut data: Data, source: Source) -> Result<Chunk> {
+        let store = &self.parts.store;
+        store.tiers.record_read(part.hash, part.key.len(), &data, source);
+        let range = self.span.cut(&part, &data, &self.left)?;
+        self.left.start = self.left.end.min(part.range.end);
+        self.source = self.source.max(source);
+        if matches!(self.purpose.kind, Kind::Block(_)) && !source.is_cached() && !data.is_in_memory() {
+            data = store.spill.keep(part.key.into(), &data);
+        }
+        Ok(Chunk::of(data, range).read_from(source))
+    }
+
+    /// Asks the origin for a part, and for those after it that nobody has or is fetching.
+    async fn go_direct(&mut self, number: u64, reason: Bypass) -> Result<(Download, u64)> {
+        if self.span.decoding.is_some() {
+            return Err(Error::slow_down(format!("the rows could not be decoded just now ({reason:?})")));
+        }
+        self.source = Source::Miss;
+        let is_untouched = |later: &u64| {
+            self.begun.iter().all(|begun| begun.number != *later)
+                && self.expected_source(&self.part(*later)) == Source::Miss
+        };
+        let later = number + 1..self.span.parts_of(&self.left).end.min(number + RUN);
+        let last = later.take_while(is_untouched).last().unwrap_or(number);
+        let end = self.left.end.min(self.span.part(last).range.end);
+        Ok((self.parts.source(&self.span.version).open(self.left.start..end).await?, end))
+    }
+
     async fn wait_for(&mut self, number: u64, part: &Part) -> Result<Outcome> {
-        let mut pending = match self.begun.pop_front_if(|first| first.number == number) {
-            Some(begun) => begun.pending,
-            None => self.begin(part),
+        let is_begun = self.begun.front().is_some_and(|first| first.number == number);
+        let at_hand = if is_begun || self.is_foreign(part) {
+            None
+        } else {
+            self.parts.store.at_hand(part.hash, &part.key)
+        };
+        if !is_begun && at_hand.is_none() {
+            let end = self.begin(number..self.span.parts_of(&self.left).end.min(number + RUN), None);
+            self.unseen = self.unseen.max(end);
+        }
+        let begun = self.begun.pop_front_if(|first| first.number == number).map(|begun| begun.pending);
+        let Some(mut pending) = at_hand.map(Pending::Hit).or(begun) else {
+            return Ok(Outcome::Bypass(Bypass::NoMemory));
         };
         if !pending.poll_ready() {
-            self.window = (self.window * 3 / 2).min(*READ_AHEAD.end());
+            self.window = (self.window + 2).min(*READ_AHEAD.end());
         }
         self.read_ahead(number);
         pending.wait().await

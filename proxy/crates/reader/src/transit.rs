@@ -14,6 +14,8 @@ pub(crate) struct Transit {
     size: u64,
     /// Blocks that streams may hold beyond the one that each is sending.
     read_ahead: Arc<Semaphore>,
+    /// The KiB that batches may have asked for beyond the item that each is sending.
+    windows: Arc<Semaphore>,
 }
 
 impl Transit {
@@ -23,6 +25,7 @@ impl Transit {
             budget: Arc::new(Semaphore::new((size >> 10) as usize)),
             size,
             read_ahead: Arc::new(Semaphore::new((size / 2 / BLOCK) as usize)),
+            windows: Arc::new(Semaphore::new((size >> 12) as usize)),
         }
     }
 
@@ -56,12 +59,16 @@ impl Transit {
         self.budget.clone().try_acquire_many_owned(self.permits(bytes)).ok()
     }
 
-    pub(crate) fn read_ahead_turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.read_ahead.clone().try_acquire_owned().ok()
+    pub(crate) fn read_ahead_turns(&self, blocks: u32) -> Option<OwnedSemaphorePermit> {
+        self.read_ahead.clone().try_acquire_many_owned(blocks).ok()
     }
 
-    /// The bytes that one job may have fetched ahead just now.
+    pub(crate) fn window_turn(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        self.windows.clone().try_acquire_many_owned(self.permits(bytes.min(self.size / 8))).ok()
+    }
+
+    /// The bytes that all jobs together may have fetched ahead just now.
     pub(crate) fn prefetch_room(&self) -> u64 {
-        if self.free() > self.size / 2 { self.size / 4 } else { 0 }
+        if self.free() > self.size / 4 { self.size / 2 } else { 0 }
     }
 }

@@ -137,7 +137,7 @@ pub(crate) async fn answer_read(
             return send::with_length(wire, head, object.body, length).await;
         }
         Ok(Found::Uncached(response)) => reply::uncached(*response),
-        Err(error) => reply::error(&error),
+        Err(error) => reply::error(&error, &id),
     };
     service.record(&id, route, Some(&read.name), &Outcome::of(&reply), began);
     Box::pin(send_reply(reply, &id, read.op == Op::HeadObject, head, wire)).await

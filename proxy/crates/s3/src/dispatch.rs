@@ -41,7 +41,7 @@ pub(crate) async fn handle(
     let mut reply = match outcome.instrument(id.span()).await {
         Ok(reply) => reply,
         Err(error) if endpoint.is_some() => reply::json_error(&error),
-        Err(error) => reply::error(&error),
+        Err(error) => reply::error(&error, &id),
     };
     if head.method == Method::HEAD {
         // hyper drops the body of a reply to HEAD only in HTTP/1.

@@ -16,6 +16,8 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Frame;
 
+use crate::request_id::RequestId;
+
 pub(crate) const CACHE: HeaderName = HeaderName::from_static("x-awning-cache");
 
 pub(crate) type Reply = http::Response<ReplyBody>;
@@ -148,10 +150,13 @@ pub(crate) fn passed(Response { status, headers, body }: Response) -> Reply {
     new(status, headers.collect(), Body::from_origin(body))
 }
 
-pub(crate) fn error(error: &Error) -> Reply {
+/// An error from the origin names the origin's request. The client is given this request's id in its place.
+pub(crate) fn error(error: &Error, id: &RequestId) -> Reply {
     let xml = Writer::document("Error", |xml| {
         xml.text("Code", error.code()).text("Message", error.message());
-        error.details().iter().for_each(|(name, value)| _ = xml.text(name, value));
+        for (name, value) in error.details() {
+            xml.text(name, if name == "RequestId" { id.as_str() } else { value });
+        }
     });
     document(error.status(), error.headers().clone(), "application/xml", xml)
 }

@@ -71,8 +71,14 @@ impl GroupSchedule {
                 let group = groups.of(run.first);
                 if run.first + run.count <= groups.samples(group).end {
                     add(group, draws.len() as u32, position);
-                } else {
+                } else if (draws.len() as u32).is_multiple_of(run.count) {
                     // It was planned for a cache of another size, and so for other groups.
+                    let (laps, end) = (draws.len() as u32 / run.count, run.first + run.count);
+                    for group in group..=groups.of(end - 1) {
+                        let samples = groups.samples(group);
+                        add(group, laps * (samples.end.min(end) - samples.start.max(run.first)), position);
+                    }
+                } else {
                     draws.for_each(|draw| add(groups.of(runs.sample(number, draw)), 1, position));
                 }
             }
@@ -110,6 +116,12 @@ impl GroupSchedule {
         (left > 0).then(|| (left, self.begins + u64::from(visit.due)))
     }
 
+    /// Whether it has planned uses here, and none has been spent.
+    pub fn is_unread(&self, group: GroupId) -> bool {
+        let visit = &self.visits[group as usize];
+        visit.uses > 0 && visit.left.load(Relaxed) == visit.uses
+    }
+
     /// Counts a read of one of its samples, and says whether that was the group's last use.
     pub fn consume(&self, group: GroupId) -> bool {
         let visit = &self.visits[group as usize];
@@ -141,11 +153,7 @@ impl GroupSchedule {
         let reach = self.bytes_before.partition_point(|&bytes| bytes < self.bytes_before[started] + room);
         let until = reach.min(3 * started + FIRST_AHEAD).min(self.order.len());
         let from = self.prefetched.fetch_max(until as u32, Relaxed) as usize;
-        let is_unread = |group: &GroupId| {
-            let visit = &self.visits[*group as usize];
-            visit.left.load(Relaxed) == visit.uses
-        };
-        self.order[from.min(until)..until].iter().copied().filter(is_unread).collect()
+        self.order[from.min(until)..until].iter().copied().filter(|&group| self.is_unread(group)).collect()
     }
 }
 

@@ -1,9 +1,9 @@
 //! A handle on an entry's headers and bytes, wherever they are.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use awning_cache::{Entry, Shared};
 use awning_core::{Meta, Time};
@@ -46,7 +46,20 @@ impl From<Shared<Record>> for Data {
     }
 }
 
+/// Finds bytes that no tier holds, for as long as some read does.
+pub struct WeakData(Weak<OnHeap>);
+
+impl WeakData {
+    pub fn upgrade(&self) -> Option<Data> {
+        self.0.upgrade().map(|held| Data(Place::Heap(held)))
+    }
+}
+
 impl Data {
+    pub fn downgrade(&self) -> WeakData {
+        WeakData(if let Place::Heap(held) = &self.0 { Arc::downgrade(held) } else { Weak::new() })
+    }
+
     /// `meta` is a packed [`Meta`], or empty for a part.
     pub fn new(meta: Vec<u8>, bytes: Bytes, checked: Time, transit: Option<OwnedSemaphorePermit>) -> Self {
         Self(Place::Heap(Arc::new(OnHeap { meta, bytes, checked: checked.into(), _transit: transit })))

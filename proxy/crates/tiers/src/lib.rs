@@ -17,7 +17,7 @@ mod tiers;
 
 pub use chunk::{Body, Chunk};
 pub use counts::{ReadCounts, Source};
-pub use data::Data;
+pub use data::{Data, WeakData};
 pub use disk::{DiskConfig, DiskPlace, WriteGuard};
 pub use memory::{PartitionKeeper, partition_of};
 pub use shadow::ShadowCounts;

@@ -168,6 +168,11 @@ impl Tiers {
         }
     }
 
+    /// Whether jobs are using the cache, and this is a sample of none of them.
+    pub fn is_stranger(&self, sample: u64) -> bool {
+        self.hints.is_stranger(sample)
+    }
+
     /// Whether admitting this many bytes under the key would evict something.
     pub fn is_full_for(&self, hash: u64, len: u64) -> bool {
         let partition = &self.memory.home(hash).partition;

@@ -21,7 +21,13 @@ const LINE_LENGTH: usize = 1000;
 
 pub(crate) fn linker() -> Result<&'static Linker<Limits>, String> {
     fn start() -> wasmtime::Result<Linker<Limits>> {
-        let engine = Engine::new(Config::new().epoch_interruption(true).wasm_backtrace_max_frames(None))?;
+        let mut config = Config::new();
+        config.epoch_interruption(true).wasm_backtrace_max_frames(None);
+        // Reserving 4 GiB for each instance spares its bounds checks, but soon uses up a limited address space.
+        if awning_numa::is_address_space_limited() {
+            config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
+        }
+        let engine = Engine::new(&config)?;
         let mut linker = Linker::new(&engine);
         log::add_to_linker::<_, HasSelf<_>>(&mut linker, |limits| limits)?;
         std::thread::Builder::new().name("policy-clock".into()).spawn(move || {

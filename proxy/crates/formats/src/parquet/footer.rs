@@ -16,7 +16,7 @@ const MAX_FOOTER: u64 = 64 << 20;
 
 /// From the last bytes of a file of this size.
 pub fn footer_length(end: &[u8], size: u64) -> Result<u64> {
-    let length = match end.last_chunk() {
+    let length = match end.last_chunk().filter(|_| size >= TAIL + 4) {
         Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
         Some([.., b'P', b'A', b'R', b'E']) => {
             return Err(Error::invalid("it is encrypted, which Awning cannot read"));

@@ -16,7 +16,7 @@ pub(crate) struct Budget {
     pub(crate) facts_per_sample: u64,
     /// Whether its owner is limited to some buckets.
     pub(crate) is_confined: bool,
-pub(crate) progress: Arc<Progress>,
+    pub(crate) progress: Arc<Progress>,
 }
 
 impl Budget {

@@ -78,7 +78,7 @@ impl Indexer {
 
     async fn gather(&self, bucket: &str, request: &mut JobRequest, budget: Budget) -> Result<Gathered> {
         let origin = self.reader.origin();
-        let mut gathered = Gathered::new(budget, &request.suffixes);
+        let mut gathered = Gathered::new(budget.clone(), &request.suffixes);
         if let Some(keys) = request.keys.take() {
             return blocking(move || {
                 keys.iter().try_for_each(|key| gathered.add(key, None)).map(|()| gathered)
@@ -86,7 +86,10 @@ impl Indexer {
             .await;
         }
         if let Some(manifest) = &request.manifest {
-return manifest::gather(&**origin, &ObjectName::new(bucket, manifest), gathered).await;
+            return manifest::gather(&**origin, &ObjectName::new(bucket, manifest), || {
+                Gathered::new(budget.clone(), &request.suffixes)
+            })
+            .await;
         }
         gathered.listed = (request.format != Format::Objects).then(Default::default);
         let prefix = request.prefix.as_deref().unwrap_or_default();
@@ -139,7 +142,7 @@ return manifest::gather(&**origin, &ObjectName::new(bucket, manifest), gathered)
                 _ => choose_shards(&mut keys, String::as_str, rules)?,
             }
         }
-budget.progress.shards.store(keys.len() as u64, Relaxed);
+        budget.progress.shards.store(keys.len() as u64, Relaxed);
         let aim = group_aim(self.tiers.memory_capacity());
         let room = Arc::new(self.tiers.memory_capacity().max(self.tiers.disk_capacity()).into());
         let scanning = &Scanning { rules, elsewhere: request.index_place()?, aim, room };
@@ -178,7 +181,7 @@ budget.progress.shards.store(keys.len() as u64, Relaxed);
             memory += shard.layout.memory();
             budget.check(if shard.layout.has_names() { samples } else { 0 }, memory)?;
             budget.progress.samples.store(samples, Relaxed);
-budget.progress.shards_done.fetch_add(1, Relaxed);
+            budget.progress.shards_done.fetch_add(1, Relaxed);
             shards.push(shard);
         }
         tokens::check_alike(&shards)?;

@@ -10,7 +10,7 @@ use awning_core::{Error, ErrorKind, MAX_KEY, ObjectName, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::keys::Gathered;
-use super::parse::parse_body;
+use super::parse::{ATTEMPTS, parse_body};
 
 /// The most lines that the origin is asked about, and how many at a time.
 const MOST_DOUBTS: usize = 256;
@@ -20,26 +20,53 @@ fn bad(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("cannot read the manifest: {why}"))
 }
 
-pub(super) async fn gather(origin: &dyn Origin, manifest: &ObjectName, gathered: Gathered) -> Result<Gathered> {
+/// A manifest that breaks off is read again, and the rest of the indexing is not.
+pub(super) async fn gather(
+    origin: &dyn Origin,
+    manifest: &ObjectName,
+    empty: impl Fn() -> Gathered,
+) -> Result<Gathered> {
+    let mut attempt = 1;
+    loop {
+        let mut has_begun = false;
+        match gather_once(origin, manifest, empty(), &mut has_begun).await {
+            Err(error) if error.is_transient() && has_begun && attempt < ATTEMPTS => attempt += 1,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn gather_once(
+    origin: &dyn Origin,
+    manifest: &ObjectName,
+    gathered: Gathered,
+    has_begun: &mut bool,
+) -> Result<Gathered> {
     if manifest.key().is_empty() {
         return Err(Error::invalid("manifest must be the key of an object"));
     }
     let open = async {
         match origin.open(manifest, None).await {
-            Ok(Opened::Sized { body, .. }) => Ok(((), body)),
-            Ok(_) => Err(Error::invalid("the origin does not give the manifest's size")),
+            Ok(Opened::Sized { body, .. } | Opened::Unsized(body)) => {
+                *has_begun = true;
+                Ok(((), body))
+            }
+            Ok(Opened::Unchanged) => Err(Error::bad_gateway("the origin gave no manifest")),
             Err(error) => Err(error.about(format_args!("the manifest {:?}", manifest.key()))),
         }
     };
     let mut lines = Lines { gathered, own_url: format!("s3://{}/", manifest.bucket()), doubts: Vec::new() };
-    let Lines { gathered, doubts, .. } = parse_body(open, move |(), text| lines.read(text).map(|()| lines)).await?;
+    let Lines { gathered, doubts, .. } =
+        parse_body(open, move |(), text| lines.read(text).map(|()| lines)).await?;
     let check = |(number, key): (usize, String)| async move {
         match origin.stat(&ObjectName::new(manifest.bucket(), &key)).await {
-            Err(error) if matches!(error.kind(), ErrorKind::Missing | ErrorKind::Refused) => Err(bad(format_args!(
-                "line {number} is {key:?}, for which the origin says {}. Give one key on each line, with no header, \
+            Err(error) if matches!(error.kind(), ErrorKind::Missing | ErrorKind::Refused) => {
+                Err(bad(format_args!(
+                    "line {number} is {key:?}, for which the origin says {}. Give one key on each line, with no header, \
                  quotes or spaces around it, or name a table's column in manifest_column",
-                error.code()
-            ))),
+                    error.code()
+                )))
+            }
             outcome => outcome.map(drop),
         }
     };
@@ -62,10 +89,15 @@ impl Lines {
             manifest.consume(3);
         }
         let start = manifest.fill_buf().map_err(bad)?.trim_ascii_start();
-        if start.strip_prefix(b"[").is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b']'))) {
+        if start
+            .strip_prefix(b"[")
+            .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b']')))
+        {
             let most = self.gathered.budget.limits.memory / 2;
             let keys: Vec<String> = serde_json::from_reader(manifest.take(most)).map_err(bad)?;
-            return keys.iter().try_for_each(|key| self.gathered.add(key.strip_prefix(&self.own_url).unwrap_or(key), None));
+            return keys
+                .iter()
+                .try_for_each(|key| self.gathered.add(key.strip_prefix(&self.own_url).unwrap_or(key), None));
         }
         let longest = (self.own_url.len() + MAX_KEY + 3) as u64;
         let mut line = Vec::new();

@@ -9,6 +9,9 @@ use futures::TryStreamExt;
 use tokio::sync::Semaphore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+/// Tries at a body that breaks off.
+pub(super) const ATTEMPTS: u32 = 3;
+
 static PARSERS: Semaphore = Semaphore::const_new(32);
 
 /// `open` is called once a thread is free. If the body breaks off, that is the error, whatever the parser

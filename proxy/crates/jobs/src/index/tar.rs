@@ -15,12 +15,10 @@ use futures::TryStreamExt;
 use quick_cache::sync::Cache;
 
 use super::files::Files;
-use super::parse::parse_body;
+use super::parse::{ATTEMPTS, parse_body};
 use super::warmer::{Tee, Warmer};
 use crate::dataset::Shard;
 
-/// Tries at a shard whose body breaks off.
-const ATTEMPTS: u32 = 3;
 const MAX_INDEX_FILE: u64 = 256 << 20;
 
 type Indexed = (Arc<Version>, Arc<TarIndex>);

@@ -79,6 +79,7 @@ impl Rig {
         tiers.install(OnlyFifo.active()).await.unwrap().unwrap();
         let reader = Arc::new(Reader::new(awning_reader::Config {
             origin: origin.clone(),
+            connections: 100,
             tiers: tiers.clone(),
             peers: None,
             clock,

@@ -8,11 +8,12 @@ use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue};
-use http_body::Frame;
+use http_body::{Body, Frame};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{ByteStream, Payload, Trailer};
@@ -21,8 +22,15 @@ const CHUNK: u64 = 256 << 10;
 /// After its last byte is handed over, an upload still drains from buffers and is made durable.
 const COMMIT_PATIENCE: u32 = 6;
 
+const SILENT: &str = "The origin was silent for";
+
 pub(super) fn silent(patience: Duration) -> Error {
-    Error::unavailable(format!("The origin was silent for {patience:?}."))
+    Error::unavailable(format!("{SILENT} {patience:?}. Check the origin, or raise --origin-timeout."))
+}
+
+/// Such a request has used up its timeout in one attempt.
+pub(crate) fn is_silence(error: &Error) -> bool {
+    error.message().starts_with(SILENT)
 }
 
 pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
@@ -129,15 +137,16 @@ fn aws_chunked(
     (total, chunks.chain(end).boxed())
 }
 
-pub(super) fn incoming(body: Incoming, patience: Duration) -> ByteStream {
-    let next = move |mut body: http_body_util::BodyDataStream<Incoming>| async move {
-        let chunk: Option<Bytes> = timeout(patience, body.try_next())
-            .await
-            .map_err(|_| silent(patience))?
-            .map_err(|error| unreachable(&error))?;
-        Result::Ok(chunk.map(|chunk| (chunk, body)))
+/// `connection` is let go with the last byte, whether or not the caller looks for more.
+pub(super) fn incoming(body: Incoming, patience: Duration, connection: OwnedSemaphorePermit) -> ByteStream {
+    let next = move |(mut body, mut connection): (Incoming, Option<OwnedSemaphorePermit>)| async move {
+        let frame = timeout(patience, body.frame()).await.map_err(|_| silent(patience))?;
+        let frame = frame.transpose().map_err(|error| unreachable(&error))?;
+        connection.take_if(|_| body.is_end_stream());
+        Result::Ok(frame.map(|frame| (frame.into_data().unwrap_or_default(), (body, connection))))
     };
-    stream::try_unfold(body.into_data_stream(), next).boxed()
+    let connection = (!body.is_end_stream()).then_some(connection);
+    stream::try_unfold((body, connection), next).boxed()
 }
 
 #[tokio::test]

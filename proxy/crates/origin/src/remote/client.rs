@@ -9,16 +9,18 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::Semaphore;
 
-use crate::OpenError;
+use super::connect::Connector;
+use crate::{Config, OpenError};
 
-pub type HttpClient = Client<HttpsConnector<HttpConnector>, UnsyncBoxBody<Bytes, Error>>;
+pub type HttpClient = Client<HttpsConnector<Connector>, UnsyncBoxBody<Bytes, Error>>;
 
 /// S3 closes a connection that has been idle for about 20 seconds.
 const IDLE: Duration = Duration::from_secs(15);
@@ -51,19 +53,27 @@ pub fn tls_client(ca_file: Option<&Path>) -> Result<ClientConfig, OpenError> {
     Ok(tls.with_root_certificates(roots).with_no_client_auth())
 }
 
+/// For Awning's own ports, which it reaches directly.
 pub fn http_client(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<HttpClient, OpenError> {
-    let tls = tls_client(ca_file)?;
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(connect_timeout));
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    let connector = Connector::new(connect_timeout, Semaphore::MAX_PERMITS, Matcher::builder().build());
+    Ok(pooled(&secured(connector, ca_file)?))
+}
+
+pub(super) fn connector(config: &Config) -> Result<HttpsConnector<Connector>, OpenError> {
+    secured(
+        Connector::new(config.timeout, config.connections, Matcher::from_env()),
+        config.ca_file.as_deref(),
+    )
+}
+
+fn secured(connector: Connector, ca_file: Option<&Path>) -> Result<HttpsConnector<Connector>, OpenError> {
+    let tls = HttpsConnectorBuilder::new().with_tls_config(tls_client(ca_file)?);
+    Ok(tls.https_or_http().enable_http1().wrap_connector(connector))
+}
+
+/// Its idle connections close when its last clone is dropped.
+pub(super) fn pooled(connector: &HttpsConnector<Connector>) -> HttpClient {
     let mut builder = Client::builder(TokioExecutor::new());
-    builder
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE)
-        .pool_max_idle_per_host(512)
-        .http1_max_buf_size(BUFFER);
-    Ok(builder.build(connector))
+    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).http1_max_buf_size(BUFFER);
+    builder.build(connector.clone())
 }

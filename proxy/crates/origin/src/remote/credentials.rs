@@ -1,25 +1,22 @@
 //! The standard AWS credential chain, refreshed ahead of expiry, and request signing.
+//!
+//! The first provider that is set up stays the provider, even while it fails. Otherwise a passing fault
+//! would change whom the proxy acts as.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::{Error, Result};
-use bytes::Bytes;
-use hmac::{Hmac, KeyInit, Mac};
-use http_body_util::{BodyExt, Full, Limited};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use reqsign_aws_v4::{
-    Credential, DefaultCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
+    AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
+    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider,
+    RequestSigner, StaticCredentialProvider,
 };
 use reqsign_core::time::Timestamp;
-use reqsign_core::{
-    CommandOutput, Context, OsEnv, ProvideCredential, ProvideCredentialChain, SignRequest, SigningCredential,
-};
-use sha1::Sha1;
-use sha2::{Digest, Sha256};
-use tokio::time::{Instant, timeout};
-
-use super::HttpClient;
+use reqsign_core::{Context, ProvideCredentialDyn, SignRequest, SigningCredential};
+use tokio::time::Instant;
 
 const REFRESH_AHEAD: Duration = Duration::from_secs(300);
 /// Below this, requests wait for the refresh.
@@ -27,19 +24,38 @@ const LAST_MOMENT: Duration = Duration::from_secs(10);
 const REFRESH_PAUSE: Duration = Duration::from_secs(1);
 /// Credentials that name no expiry may be in a file that is rotated, or may appear later.
 const RELOAD: Duration = Duration::from_secs(300);
-const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Off EC2 the metadata service does not answer at all, and the start should not wait long for it.
-const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
+/// It fails on every machine that has none, so its failure does not show that it is set up.
+const INSTANCE: &str = "the instance's metadata service";
+
+type Provider = (&'static str, Box<dyn ProvideCredentialDyn<Credential = Credential>>);
+
+fn standard_providers() -> Vec<Provider> {
+    let profile =
+        DefaultCredentialProvider::builder().no_env().no_web_identity().no_process().no_ecs().no_imds();
+    vec![
+        ("the environment", Box::new(EnvCredentialProvider::new())),
+        ("the profile", Box::new(profile.build())),
+        ("the web identity", Box::new(AssumeRoleWithWebIdentityCredentialProvider::default())),
+        ("credential_process", Box::new(ProcessCredentialProvider::default())),
+        ("the container's credential endpoint", Box::new(ECSCredentialProvider::default())),
+        (INSTANCE, Box::new(IMDSv2CredentialProvider::default())),
+    ]
+}
 
 struct Loaded {
     credential: Option<Credential>,
+    /// The position of the provider, once one has shown that it is set up.
+    provider: Option<usize>,
+    /// Why the last refresh gave nothing.
+    failure: Option<String>,
     at: Instant,
-    refused: bool,
+    /// Whether the origin has refused a request since, in a way that fresh credentials could mend.
+    is_doubted: bool,
 }
 
 struct Shared {
     context: Context,
-    chain: ProvideCredentialChain<Credential>,
+    providers: Vec<Provider>,
     loaded: Mutex<Loaded>,
     refreshing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -47,44 +63,76 @@ struct Shared {
 pub(super) struct Credentials(Arc<Shared>);
 
 impl Shared {
-    /// Keeps the old credentials if the chain gives none now.
-    async fn refresh(&self) {
-        let fresh = self.chain.provide_credential(&self.context).await.ok().flatten();
-        let mut loaded = self.loaded.lock();
-        if fresh.is_none() && loaded.credential.is_some() {
-            tracing::warn!("cannot refresh the origin's credentials; using the old ones");
+    /// The provider's position and its answer. `None` if none is set up.
+    async fn ask(&self, chosen: Option<usize>) -> Option<(usize, Result<Credential, String>)> {
+        for (at, (name, provider)) in self.providers.iter().enumerate() {
+            if chosen.is_some_and(|chosen| chosen != at) {
+                continue;
+            }
+            match provider.provide_credential_dyn(&self.context).await {
+                Ok(Some(credential)) => return Some((at, Ok(credential))),
+                Ok(None) if chosen.is_some() => return Some((at, Err(format!("{name} gives none")))),
+                Err(error) if chosen.is_some() || *name != INSTANCE => {
+                    return Some((at, Err(format!("{name} failed: {error}"))));
+                }
+                _ => {}
+            }
         }
-        *loaded =
-            Loaded { credential: fresh.or(loaded.credential.take()), at: Instant::now(), refused: false };
+        None
     }
 
-    /// Whether a refresh is due within `margin` of the expiry.
-    fn is_due(&self, margin: Duration) -> bool {
-        let Loaded { credential, at, refused } = &*self.loaded.lock();
-        let expires = credential.as_ref().is_some_and(|it| !it.is_valid_at(Timestamp::now() + margin));
-        *refused
-            || (expires && at.elapsed() > REFRESH_PAUSE)
-            || (margin == REFRESH_AHEAD && at.elapsed() > RELOAD)
+    /// Keeps the old credentials if there are no new ones.
+    async fn refresh(&self) {
+        let chosen = self.loaded.lock().provider;
+        let answer = self.ask(chosen).await;
+        let mut loaded = self.loaded.lock();
+        loaded.at = Instant::now();
+        loaded.is_doubted = false;
+        let Some((provider, outcome)) = answer else { return };
+        loaded.provider = Some(provider);
+        match outcome {
+            Ok(credential) => {
+                loaded.credential = Some(credential);
+                loaded.failure = None;
+            }
+            Err(cause) if loaded.failure.as_ref() == Some(&cause) => {}
+            Err(cause) => {
+                let has_old = loaded.credential.is_some();
+                tracing::warn!(cause, has_old, "cannot refresh the origin's credentials; trying again");
+                loaded.failure = Some(cause);
+            }
+        }
+    }
+
+    /// Whether a request must wait for a refresh.
+    fn is_urgent(&self) -> bool {
+        let loaded = self.loaded.lock();
+        let is_unusable = match &loaded.credential {
+            Some(credential) => !credential.is_valid_at(Timestamp::now() + LAST_MOMENT),
+            None => loaded.failure.is_some(),
+        };
+        loaded.is_doubted || (is_unusable && loaded.at.elapsed() > REFRESH_PAUSE)
+    }
+
+    fn is_due(&self) -> bool {
+        let loaded = self.loaded.lock();
+        let expires =
+            loaded.credential.as_ref().is_some_and(|it| !it.is_valid_at(Timestamp::now() + REFRESH_AHEAD));
+        loaded.at.elapsed() > if expires || loaded.failure.is_some() { REFRESH_PAUSE } else { RELOAD }
     }
 }
 
 impl Credentials {
-    /// Also gives the region that the environment or the profile names.
-    pub(super) async fn load(client: HttpClient, keys: Option<&(String, String)>) -> (Self, String) {
-        let context = Context::new().with_env(OsEnv).with_crypto(System).with_file_read(System);
-        let context = context.with_command_execute(System).with_http_send(Http(client));
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let profile =
-            SharedConfig::new().load(&context).await.ok().and_then(|it| it.region().map(str::to_owned));
-        let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION")).or(profile);
-        let loaded = Mutex::new(Loaded { credential: None, at: Instant::now(), refused: false });
-        let chain = match keys {
+    pub(super) async fn load(context: Context, keys: Option<&(String, String)>) -> Self {
+        let providers = match keys {
             Some((access_key, secret)) => {
-                ProvideCredentialChain::new().push(StaticCredentialProvider::new(access_key, secret))
+                vec![("the keys", Box::new(StaticCredentialProvider::new(access_key, secret)) as _)]
             }
-            None => ProvideCredentialChain::new().push(DefaultCredentialProvider::new()),
+            None => standard_providers(),
         };
-        let shared = Shared { context, chain, loaded, refreshing: Arc::default() };
+        let loaded =
+            Loaded { credential: None, provider: None, failure: None, at: Instant::now(), is_doubted: false };
+        let shared = Shared { context, providers, loaded: Mutex::new(loaded), refreshing: Arc::default() };
         shared.refresh().await;
         let credentials = Self(Arc::new(shared));
         if !credentials.exist() {
@@ -92,115 +140,77 @@ impl Credentials {
                 "found no AWS credentials; requests to the origin are unsigned, which suits public buckets"
             );
         }
-        (credentials, region.unwrap_or_else(|| "us-east-1".to_owned()))
+        credentials
     }
 
+    /// Whether a provider is set up, even if it is failing.
     pub(super) fn exist(&self) -> bool {
-        self.0.loaded.lock().credential.is_some()
+        self.0.loaded.lock().provider.is_some()
     }
 
-    /// The origin called them expired.
-    pub(super) fn expire(&self) {
-        self.0.loaded.lock().refused = true;
+    pub(super) fn failure(&self) -> Option<String> {
+        self.0.loaded.lock().failure.clone()
+    }
+
+    /// Hears of a refusal, and says whether the request is worth sending again with fresh credentials.
+    pub(super) fn may_mend(&self, error: &Error, is_head: bool) -> bool {
+        let mut loaded = self.0.loaded.lock();
+        let is_temporary = loaded.credential.as_ref().is_some_and(|it| it.session_token.is_some());
+        let may_mend = match error.status().as_u16() {
+            _ if matches!(error.code(), "ExpiredToken" | "TokenRefreshRequired") => true,
+            // A reply to HEAD has no document to name the cause.
+            400 => is_head && is_temporary,
+            403 => {
+                loaded.credential.is_none()
+                    && (loaded.failure.is_some() || loaded.at.elapsed() > REFRESH_PAUSE)
+            }
+            _ => false,
+        };
+        loaded.is_doubted |= may_mend;
+        may_mend
     }
 
     pub(super) async fn sign(&self, request: &mut http::request::Parts, region: &str) -> Result<()> {
         let shared = &self.0;
-        if shared.is_due(LAST_MOMENT) {
+        if shared.is_urgent() {
             let _turn = shared.refreshing.lock().await;
-            if shared.is_due(LAST_MOMENT) {
+            if shared.is_urgent() {
                 Box::pin(shared.refresh()).await;
             }
-        } else if shared.is_due(REFRESH_AHEAD)
+        } else if shared.is_due()
             && let Ok(turn) = shared.refreshing.clone().try_lock_owned()
         {
             let shared = shared.clone();
             tokio::spawn(async move {
                 shared.refresh().await;
-                // Some providers give the same credentials until nearly the end.
-                tokio::time::sleep(REFRESH_PAUSE).await;
                 drop(turn);
             });
         }
         // The signer refuses credentials in their last seconds, but only the origin can judge them.
         let credential =
             shared.loaded.lock().credential.clone().map(|it| Credential { expires_in: None, ..it });
-        let signer = RequestSigner::new("s3", region);
-        let signed = signer.sign_request(&shared.context, request, credential.as_ref(), None).await;
-        signed.map_err(|error| Error::unavailable(format!("Cannot sign the request to the origin: {error}")))
+        let unsigned = take_unsigned(&mut request.headers);
+        let signed = RequestSigner::new("s3", region)
+            .sign_request(&shared.context, request, credential.as_ref(), None)
+            .await;
+        request.headers.extend(unsigned);
+        signed.map_err(|error| Error::invalid(format!("Cannot sign the request to the origin: {error}")))
     }
 }
 
-fn unexpected(error: impl std::fmt::Display) -> reqsign_core::Error {
-    reqsign_core::Error::unexpected(error.to_string())
-}
-
-/// The files, commands and hashes that the chain asks for.
-#[derive(Debug)]
-struct System;
-
-impl reqsign_core::FileRead for System {
-    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
-        tokio::fs::read(path).await.map_err(|error| unexpected(&error).with_source(error))
+/// The signer takes only ASCII, and only `x-amz-` headers must be signed. Some servers change
+/// `Accept-Encoding` before they check the signature.
+fn take_unsigned(headers: &mut HeaderMap) -> HeaderMap {
+    let is_unsigned = |(name, value): &(&http::HeaderName, &http::HeaderValue)| {
+        *name == http::header::ACCEPT_ENCODING
+            || (value.to_str().is_err() && !name.as_str().starts_with("x-amz-"))
+    };
+    let names: Vec<_> = headers.iter().filter(is_unsigned).map(|(name, _)| name.clone()).collect();
+    let mut unsigned = HeaderMap::new();
+    for name in names {
+        if let http::header::Entry::Occupied(entry) = headers.entry(&name) {
+            entry.remove_entry_mult().1.for_each(|value| _ = unsigned.append(&name, value));
+        }
     }
-}
-
-impl reqsign_core::CommandExecute for System {
-    async fn command_execute(&self, program: &str, args: &[&str]) -> reqsign_core::Result<CommandOutput> {
-        let mut command = std::process::Command::new(program);
-        command.args(args);
-        let run = timeout(PROVIDER_TIMEOUT, tokio::task::spawn_blocking(move || command.output()));
-        let output = run.await.map_err(unexpected)?.map_err(unexpected)?.map_err(unexpected)?;
-        Ok(CommandOutput {
-            status: output.status.code().unwrap_or(-1),
-            stdout: output.stdout,
-            stderr: output.stderr,
-        })
-    }
-}
-
-impl reqsign_core::crypto::CryptoProvider for System {
-    fn sha1(&self, input: &[u8]) -> reqsign_core::Result<[u8; 20]> {
-        Ok(Sha1::digest(input).into())
-    }
-
-    fn sha256(&self, input: &[u8]) -> reqsign_core::Result<[u8; 32]> {
-        Ok(Sha256::digest(input).into())
-    }
-
-    fn hmac_sha1(&self, key: &[u8], input: &[u8]) -> reqsign_core::Result<[u8; 20]> {
-        Ok(Hmac::<Sha1>::new_from_slice(key)
-            .map_err(unexpected)?
-            .chain_update(input)
-            .finalize()
-            .into_bytes()
-            .into())
-    }
-
-    fn hmac_sha256(&self, key: &[u8], input: &[u8]) -> reqsign_core::Result<[u8; 32]> {
-        Ok(Hmac::<Sha256>::new_from_slice(key)
-            .map_err(unexpected)?
-            .chain_update(input)
-            .finalize()
-            .into_bytes()
-            .into())
-    }
-}
-
-#[derive(Debug)]
-struct Http(HttpClient);
-
-impl reqsign_core::HttpSend for Http {
-    async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
-        let is_probe = request.uri().path() == "/latest/api/token";
-        let exchange = async {
-            let request = request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
-            let (parts, body) = self.0.request(request).await.map_err(unexpected)?.into_parts();
-            let body = Limited::new(body, 1 << 20).collect().await.map_err(unexpected)?;
-            Ok(http::Response::from_parts(parts, body.to_bytes()))
-        };
-        timeout(if is_probe { METADATA_TIMEOUT } else { PROVIDER_TIMEOUT }, exchange)
-            .await
-            .map_err(unexpected)?
-    }
+    unsigned
 }

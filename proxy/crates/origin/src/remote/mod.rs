@@ -3,70 +3,83 @@
 mod address;
 mod body;
 mod client;
+mod connect;
 mod credentials;
+mod failure;
 mod hedge;
+mod settings;
+mod system;
+mod turns;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::{Effect, Error, Op, Result};
+pub(crate) use body::is_silence;
 use bytes::Bytes;
 pub use client::{HttpClient, http_client, tls_client, tls_provider};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderValue, Method, StatusCode, Uri};
 use hyper_util::client::legacy::connect::{Connected, capture_connection};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep};
 
-use self::address::{Head, endpoint};
+use self::address::{Address, Head};
 use self::body::Progress;
+use self::connect::{Connector, NoPlace};
 use self::credentials::Credentials;
+use self::failure::{Failure, refusal};
 use self::hedge::Hedger;
+use self::settings::Settings;
+use self::turns::Turns;
 use crate::meters::Meters;
 use crate::{Config, OpenError, Payload, Request, Response, xml};
+use hyper_rustls::HttpsConnector;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 /// A server that refuses connections is down, not busy, so callers hear of it within a second.
-const CONNECT_ATTEMPTS: u32 = 4;
+const FEW_ATTEMPTS: u32 = 4;
 /// A copy, or the joining of parts, may take this many timeouts before its reply.
 const SLOW_WRITE: u32 = 60;
+const WARNING_PAUSE: Duration = Duration::from_secs(10);
 const MAX_REGIONS: usize = 10_000;
 
-enum Failure {
-    /// Nothing was sent.
-    Connect(Error),
-    Moved(String, Error),
-    Other(Error),
-}
-
 pub(crate) struct Remote {
-    /// `None` for AWS.
-    endpoint: Option<String>,
-    client: HttpClient,
+    address: Address,
+    connector: HttpsConnector<Connector>,
+    client: RwLock<HttpClient>,
+    turns: Turns,
     credentials: Credentials,
+    requester_pays: bool,
     default_region: String,
     regions: RwLock<HashMap<String, String>>,
     timeout: Duration,
     hedger: Hedger,
+    /// When a retry was last logged.
+    warned_at: Mutex<Option<Instant>>,
     meters: Arc<Meters>,
 }
 
 impl Remote {
     pub(crate) async fn open(config: &Config, meters: Arc<Meters>) -> Result<Self, OpenError> {
-        let endpoint = endpoint(&config.location)?;
-        let client = http_client(config.ca_file.as_deref(), config.timeout)?;
-        let (credentials, default_region) = Credentials::load(client.clone(), config.keys.as_ref()).await;
-        let (regions, hedger) = Default::default();
+        // The providers have a client of their own, so that a busy origin cannot keep them from a refresh.
+        let context = system::context(client::pooled(&client::connector(config)?));
+        let settings = Settings::load(&context).await;
+        let connector = client::connector(config)?;
         Ok(Self {
-            endpoint,
-            client,
-            credentials,
-            default_region,
-            regions,
+            address: Address::new(config, &settings)?,
+            client: RwLock::new(client::pooled(&connector)),
+            connector,
+            turns: Turns::new(config.connections, config.timeout),
+            credentials: Credentials::load(context, config.keys.as_ref()).await,
+            requester_pays: config.requester_pays,
+            default_region: settings.region,
+            regions: RwLock::default(),
             timeout: config.timeout,
-            hedger,
+            hedger: Hedger::default(),
+            warned_at: Mutex::default(),
             meters,
         })
     }
@@ -89,51 +102,78 @@ impl Remote {
                     let _ = self.send_with_retries(Head::of(&probe), Bytes::new()).await;
                     self.remember(&request.bucket, self.region(&request.bucket));
                 }
-                self.attempt(&Head::of(&request), stream).await.map_err(|failure| match failure {
-                    Failure::Moved(region, error) => {
-                        self.remember(&request.bucket, region);
-                        error
-                    }
-                    Failure::Connect(error) | Failure::Other(error) => error,
-                })
+                let outcome = self.attempt(&Head::of(&request), stream).await;
+                if let Err(Failure::Moved(region, _)) = &outcome {
+                    self.remember(&request.bucket, region.clone());
+                }
+                outcome.map_err(Failure::into_error)
             }
         }
     }
 
     async fn send_with_retries(&self, head: Head, body: Bytes) -> Result<Response> {
-        let (deadline, mut backoff, mut attempts) = (Instant::now() + self.timeout, FIRST_BACKOFF, 0);
+        let mut deadline = None;
+        let mut backoff = FIRST_BACKOFF;
+        let mut has_refreshed = false;
+        let mut attempts = 0;
         loop {
             attempts += 1;
+            let began = Instant::now();
             let attempt = || self.attempt(&head, Payload::Whole(body.clone()));
             let outcome =
                 if head.op == Op::GetObject { self.hedger.run(attempt).await } else { attempt().await };
-            let (error, again) = match outcome {
+            let failure = match outcome {
                 Ok(response) => return Ok(response),
-                Err(Failure::Moved(region, _)) if attempts <= 2 => {
-                    self.remember(&head.bucket, region);
+                Err(failure) => failure,
+            };
+            // The first attempt may have waited long for its turn, behind others that were throttled too.
+            let since = if matches!(failure, Failure::Throttled(_)) { Instant::now() } else { began };
+            let deadline = *deadline.get_or_insert(since + self.timeout);
+            let again = match &failure {
+                Failure::Moved(region, _) if attempts <= 2 => {
+                    self.remember(&head.bucket, region.clone());
                     continue;
                 }
-                Err(Failure::Moved(_, error)) => (error, false),
-                Err(Failure::Connect(error)) => (error, attempts < CONNECT_ATTEMPTS),
-                Err(Failure::Other(error))
-                    if matches!(error.code(), "ExpiredToken" | "TokenRefreshRequired") =>
+                Failure::Moved(..) => false,
+                Failure::Connect(_) | Failure::Stale(_) => attempts < FEW_ATTEMPTS,
+                Failure::Throttled(_) => true,
+                Failure::Other(error)
+                    if !has_refreshed
+                        && self.credentials.may_mend(error, head.op.method() == Method::HEAD) =>
                 {
-                    self.credentials.expire();
-                    (error, attempts == 1)
+                    has_refreshed = true;
+                    true
                 }
                 // A write that failed in any other way may have happened.
-                Err(Failure::Other(error)) => {
-                    let again = error.code() == "SlowDown"
-                        || (head.op.effect() == Effect::Reads && error.is_transient());
-                    (error, again)
-                }
+                Failure::Other(error) => head.op.effect() == Effect::Reads && error.is_transient(),
             };
+            let error = failure.into_error();
             let pause = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             if !again || Instant::now() + pause >= deadline {
-                return Err(error);
+                return Err(self.with_cause(error));
             }
+            self.note_retry(&error);
             sleep(pause).await;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    /// A refusal while the credential provider is failing is most likely due to that, and may pass.
+    fn with_cause(&self, error: Error) -> Error {
+        let is_refusal = error.status() == StatusCode::FORBIDDEN || error.code() == "ExpiredToken";
+        match self.credentials.failure().filter(|_| is_refusal) {
+            Some(cause) => Error::unavailable(format!(
+                "The origin says {error} The proxy has no fresh credentials, since {cause}"
+            )),
+            None => error,
+        }
+    }
+
+    fn note_retry(&self, error: &Error) {
+        let mut warned_at = self.warned_at.lock();
+        if warned_at.is_none_or(|at| at.elapsed() > WARNING_PAUSE) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!(error = ?error.to_string(), "a request to the origin failed; trying again");
         }
     }
 
@@ -153,70 +193,65 @@ impl Remote {
         let region = self.region(&head.bucket);
         let (mut parts, ()) = http::Request::new(()).into_parts();
         parts.method = head.op.method();
-        parts.uri = Uri::try_from(head.url(self.endpoint.as_deref(), &region))
+        parts.uri = Uri::try_from(self.address.url(head, &region).map_err(Failure::Other)?)
             .map_err(|error| Failure::Other(Error::new(400, "InvalidURI", error.to_string())))?;
         parts.headers = head.headers.clone();
         let host = parts.uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok());
         parts.headers.extend(host.map(|host| (HOST, host)));
+        if self.requester_pays {
+            parts.headers.insert("x-amz-request-payer", HeaderValue::from_static("requester"));
+        }
         let progress = Arc::new(Progress::default());
         let (length, body) = body::outgoing(payload, &mut parts.headers, progress.clone());
         if parts.method == Method::PUT || parts.method == Method::POST {
             parts.headers.insert(CONTENT_LENGTH, length.into());
         }
-        self.credentials.sign(&mut parts, &region).await.map_err(Failure::Connect)?;
+        // Before the signature, which must not grow old in the queue.
+        let (turn, connection) = self.turns.take().await.map_err(Failure::Other)?;
+        self.credentials.sign(&mut parts, &region).await.map_err(Failure::Other)?;
 
         self.meters.requests(head.op).increment(1);
         let is_slow = matches!(head.op, Op::CopyObject | Op::UploadPartCopy | Op::CompleteMultipartUpload);
         let patience = if is_slow { self.timeout.saturating_mul(SLOW_WRITE) } else { self.timeout };
         let mut request = http::Request::from_parts(parts, body);
-        let connection = (length > 0).then(|| capture_connection(&mut request));
+        let captured = (length > 0).then(|| capture_connection(&mut request));
+        let sent = self.client.read().request(request);
         let outcome = tokio::select! {
-            outcome = self.client.request(request) => outcome,
+            outcome = sent => outcome,
             () = progress.stalled(patience) => return Err(Failure::Other(body::silent(patience))),
         };
         let (parts, incoming) = match (outcome, progress.upload_error()) {
             (_, Some(error)) => return Err(Failure::Other(error)),
             (Ok(response), _) => response.into_parts(),
-            (Err(error), _) if error.is_connect() => return Err(Failure::Connect(body::unreachable(&error))),
+            (Err(error), _) if error.is_connect() => {
+                // It had its turn, so the places are held by idle connections to other buckets' hosts.
+                if std::error::Error::source(&error).is_some_and(|cause| cause.is::<NoPlace>()) {
+                    *self.client.write() = client::pooled(&self.connector);
+                }
+                return Err(Failure::Connect(body::unreachable(&error)));
+            }
             (Err(error), _) => return Err(Failure::Other(body::unreachable(&error))),
         };
         let mut response = Response {
             status: parts.status,
             headers: parts.headers,
-            body: body::incoming(incoming, patience),
+            body: body::incoming(incoming, patience, connection),
         };
         if response.status.is_success() || response.status == StatusCode::NOT_MODIFIED {
+            turn.answered();
             return Ok(response);
         }
         // MinIO closes the connection after a body that it refused, without saying so. A write that was sent
         // on it next would fail, and could not be repeated.
-        connection.inspect(|it| it.connection_metadata().iter().for_each(Connected::poison));
-        let document = response.bytes().await.unwrap_or_default();
-        Err(refusal(xml::error(response.status, &response.headers, &document), &region))
-    }
-}
-
-/// A client is never redirected, since it would then pass the cache by.
-fn refusal(error: Error, region: &str) -> Failure {
-    let in_body =
-        error.details().iter().find(|(name, _)| name == "Region").map(|(_, region)| region.as_str());
-    let named =
-        error.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok()).or(in_body);
-    // It becomes part of a host name.
-    let is_region = |name: &&str| {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    let moved = named.filter(is_region).filter(|&named| named != region).map(str::to_owned);
-    match (error.status().as_u16(), moved) {
-        (301 | 307 | 400, Some(region)) => {
-            let error = Error::unavailable(format!("The origin moved the bucket to {region}. Try again."));
-            Failure::Moved(region, error)
+        if let Some(captured) = captured {
+            captured.connection_metadata().iter().for_each(Connected::poison);
         }
-        (..400, _) => Failure::Other(Error::new(
-            424,
-            "OriginRedirect",
-            format!("The origin redirects without a region: {error}"),
-        )),
-        _ => Failure::Other(error),
+        let document = response.bytes().await.unwrap_or_default();
+        let failure = refusal(xml::error(response.status, &response.headers, &document), &region);
+        match failure {
+            Failure::Throttled(_) => turn.throttled(),
+            _ => turn.answered(),
+        }
+        Err(failure)
     }
 }

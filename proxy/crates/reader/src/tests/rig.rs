@@ -35,6 +35,7 @@ impl Rig {
         let origin = Arc::new(ScriptedOrigin::default());
         let config = Config {
             origin: origin.clone(),
+            connections: 100,
             tiers: tiers.clone(),
             peers: None,
             clock: Clock::start(),
