@@ -30,7 +30,7 @@ impl GroupPlan {
 }
 
 /// Picks the groups of lowest `rank` until they hold `samples`, and gives them in the order that is cheapest
-/// to fetch: the resident ones, and then the others at random. Groups that follow each other, and are
+/// to fetch: the resident ones, and then the others, each in a random order that spans the job evenly. Groups that follow each other, and are
 /// equally old, go by the rank of the first and stay in order.
 pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&Group) -> f64) -> Vec<Id> {
     let mut chains: Vec<(f64, Range<Id>)> = Vec::new();
@@ -58,8 +58,10 @@ pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&
             fetched.push(chain.start..end);
         }
     }
-    rng.shuffle(&mut resident);
-    rng.shuffle(&mut fetched);
+    resident.sort_unstable();
+    fetched.sort_unstable_by_key(|chain| chain.start);
+    spread(&mut resident, &mut Vec::new(), rng);
+    spread(&mut fetched, &mut Vec::new(), rng);
 
     let mut order = resident;
     let mut open: Vec<Range<Id>> = Vec::new();
@@ -71,6 +73,26 @@ pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&
         let at = rng.below(open.len() as u32) as usize;
         order.extend(open[at].next());
         open.retain(|chain| !chain.is_empty());
+    }
+}
+
+/// Shuffles so that every stretch of the result comes evenly from all over the input. Data is often sorted
+/// by class or by source, and a window of groups that were merely drawn at random would lack some of those.
+fn spread<T: Clone>(items: &mut [T], scratch: &mut Vec<T>, rng: &mut Rng) {
+    if items.len() < 2 {
+        return;
+    }
+    // The half that goes first gets the odd one.
+    let is_swapped = rng.below(2) == 1;
+    let middle = if is_swapped { items.len() / 2 } else { items.len().div_ceil(2) };
+    spread(&mut items[..middle], scratch, rng);
+    spread(&mut items[middle..], scratch, rng);
+    scratch.clear();
+    scratch.extend_from_slice(items);
+    let (low, high) = scratch.split_at(middle);
+    let halves = if is_swapped { [high, low] } else { [low, high] };
+    for (at, item) in items.iter_mut().enumerate() {
+        *item = halves[at % 2][at / 2].clone();
     }
 }
 
@@ -126,6 +148,15 @@ mod tests {
         let bytes = |round| in_use(&plan, round).map(|id| groups.get(id).size).sum::<u32>();
         assert!((190_000..=210_000).contains(&(0..rounds).map(bytes).max().unwrap()));
         assert!(in_use(&plan, 0).count() < 16 && in_use(&plan, rounds - 1).count() > 90);
+    }
+
+    #[test]
+    fn every_stretch_of_the_order_holds_groups_from_all_over_the_job() {
+        let order = pick(&groups(2500, 0, |_| false, |_| false), 25_000, &mut Rng::new(1), |_| 0.0);
+        for stretch in order.windows(100) {
+            let tenths = (0..10).map(|tenth| stretch.iter().filter(|&&id| id / 250 == tenth).count());
+            assert!(tenths.into_iter().all(|count| (6..=14).contains(&count)));
+        }
     }
 
     #[test]
