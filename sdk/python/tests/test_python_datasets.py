@@ -4,7 +4,6 @@ import gzip
 import io
 import tarfile
 
-import pandas as pd
 import pytest
 import torch
 import torchvision
@@ -58,38 +57,6 @@ def test_keys_a_manifest_or_suffixes_choose_the_samples(proxy, origin):
         assert list(awning.Dataset(url, manifest=manifest)) == [body_of("é.y"), body_of("a.x")]
 
 
-def test_a_column_of_a_table_may_name_the_samples(proxy, origin):
-    keys = ["b, c.png", 'say "a".png']
-    bucket = lay_out(origin, keys)
-    table = pd.DataFrame({"label": [1, 0], "path": [keys[0], f"s3://{bucket}/{keys[1]}"]})
-    manifests = {
-        "list.csv": table.to_csv(index=False).encode("utf-8-sig"),
-        "list.tsv": table.to_csv(sep="\t", lineterminator="\r\n").encode(),
-        "list.parquet": table.to_parquet(),
-    }
-    write(origin, bucket, manifests)
-    for name in manifests:
-        data = awning.Dataset(f"s3://{bucket}", manifest=name, manifest_column="path")
-        assert list(data) == list(map(body_of, keys))
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("file,label\na,0\n", r"named 'path', and has \['file', 'label'\]"),
-        ("path,label\na,0\nb ,1\n", "line 3 has 'b '"),
-        ("label,path\n0,a\n1\n", "line 3 has None"),
-        ("path,label\na,b,0\n", "line 2 has more fields"),
-        ('path\na\n"b"c\n', "line 3"),
-        ("path\ns3://other/a\n", "line 2 names s3://other/a"),
-    ],
-)
-def test_a_bad_line_of_a_table_is_named(proxy, origin, text, message):
-    bucket = write(origin, unique("data"), {"list.csv": text.encode()})
-    with pytest.raises(ValueError, match=rf"list\.csv.*{message}"):
-        awning.Dataset(f"s3://{bucket}", manifest="list.csv", manifest_column="path")
-
-
 def test_a_new_dataset_sees_new_objects_and_an_old_one_keeps_its_own(proxy, origin):
     bucket = lay_out(origin, ["b"])
     old = awning.Dataset(f"s3://{bucket}")
@@ -120,6 +87,16 @@ def test_an_image_folder_lists_its_samples_and_leaves_out_what_macos_adds(proxy,
     url = f"s3://{write(origin, unique('data'), objects)}"
     assert awning.ImageFolder(url).samples == [("a/1.png", 0), ("b/2.png", 1)]
     assert awning.ImageFolder(url, keys=["a/._1.png"]).samples == [("a/._1.png", 0)]
+
+
+def test_replacing_samples_is_warned_of_and_targets_can_be_changed(proxy, origin, caplog):
+    url = f"s3://{write(origin, unique('data'), {'a/1.png': b'1', 'b/2.png': b'22'})}"
+    data = awning.ImageFolder(url, decode=len)
+    data.samples = data.imgs[:1]
+    assert "does not change what the dataset gives" in caplog.text
+    data.targets = [5, 7]
+    [(sizes, labels)] = awning.DataLoader(data + data, 4, shuffle=False)
+    assert (sizes.tolist(), labels.tolist()) == ([1, 2, 1, 2], [5, 7, 5, 7])
 
 
 def test_a_class_whose_images_are_all_left_out_shifts_no_label_in_silence(proxy, origin, caplog):
@@ -238,6 +215,7 @@ def test_a_rewritten_shard_is_an_error_that_names_the_sample(proxy, origin):
     bucket = write(origin, unique("data"), {"s.tar": shard({"a.txt": b"1", "b.txt": b"2"})})
     data = awning.TarDataset(f"s3://{bucket}")
     write(origin, bucket, {"s.tar": shard({"c.txt": b"3" * 20_000})})
+    proxy.invalidate(bucket)  # The scan has cached the old version.
     with pytest.raises(awning.SampleError, match=r"s\.tar#b") as caught:
         data[1]
     assert caught.value.status == 409

@@ -121,3 +121,13 @@ def test_a_resumed_run_ends_with_the_same_weights(proxy, make, tmp_path, step):
     left = 2 * COUNT - 4 * (step - 5)
     assert proxy.metric("awning_importance_samples_total") == reported + left
     torch.testing.assert_close(again.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_bad_sample_can_be_skipped(proxy, make):
+    def damaged(key, body):
+        return labelled(key, body[::-1] if key.endswith("07") else body)
+
+    trainer = make(classifier(), damaged, sampling="uniform", on_error="skip", job="skipping")
+    assert trainer.train().global_step == 5
+    assert trainer.loader.skipped == ["train/000007"]
+    assert proxy.admin("GET", "/jobs/skipping").ok().json()["scored"] == COUNT - 1

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from torch.utils.data import DistributedSampler, Subset, WeightedRandomSampler
+from torch.utils.data import DistributedSampler, RandomSampler, Subset, WeightedRandomSampler
 from trainer import flat, in_plan_order, loader_for, number_of, through_a_file, train
 
 import awning
@@ -85,8 +85,72 @@ def test_without_a_batch_size_samples_come_one_by_one(proxy, url):
     assert sorted(loader_for(url, None, shuffle=True, sampling="uniform")) == EVERY
 
 
-def test_a_bad_sampler_is_named(proxy, url, monkeypatch):
-    monkeypatch.setattr("awning._own_order._MOST_UNSTATED", 5000)
-    for sampler, message in (([1001], "the index 1001"), (itertools.repeat(0), "must end")):
-        with pytest.raises((IndexError, ValueError), match=message):
+def test_a_bad_sampler_is_named(proxy, url):
+    for sampler, message in (([1001], "the index 1001"), ([0.5], "whole numbers")):
+        with pytest.raises((IndexError, TypeError), match=message):
             next(iter(loader_for(url, sampler=sampler)))
+
+
+class Endless:
+    """It draws from PyTorch's global generator as it goes."""
+
+    def __iter__(self):
+        while True:
+            yield from torch.randperm(1001)[:70].tolist()
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    monkeypatch.setattr("awning._drawing._STRETCH", 200)
+
+
+@pytest.mark.parametrize("steps", [3, 8, 9])
+@pytest.mark.parametrize(
+    "make", [Endless, lambda: RandomSampler(EVERY, True, 10**12)], ids=["endless", "huge"]
+)
+def test_an_endless_sampler_keeps_its_order_and_resumes(proxy, url, short_stretches, make, steps):
+    torch.manual_seed(0)
+    expected = list(itertools.islice(make(), 1000))
+    torch.manual_seed(0)
+    loader = loader_for(url, sampler=make())
+    assert flat(train(loader, steps)) == expected[: 50 * steps]
+    again = loader_for(url, sampler=make(), num_workers=1)
+    again.load_state_dict(through_a_file(loader.state_dict()))
+    torch.manual_seed(1)
+    assert (flat(train(again, 20 - steps)), again.epoch) == (expected[50 * steps :], 0)
+
+
+def test_a_long_order_without_a_length_is_one_epoch_with_prefetch(
+    small_proxy, url, short_stretches
+):
+    loader = loader_for(url, sampler=iter(EVERY))
+    assert (flat(train(loader)), loader.epoch) == (EVERY, 1)
+    assert sum(loader.stats["reads"].values()) == 1001
+    assert loader.stats["reads"]["prefetched"] > 250  # More than one stretch holds.
+
+
+def test_a_sampler_for_another_loader_resumes_in_an_endless_order(proxy, url, short_stretches):
+    sampler = awning.Sampler(url, sampler=Endless())
+    given = list(itertools.islice(sampler, 450))
+    for consumed in (390, 420):
+        again = awning.Sampler(url, sampler=Endless())
+        again.load_state_dict(through_a_file(sampler.state_dict(consumed=consumed)))
+        assert list(itertools.islice(again, 450 - consumed)) == given[consumed:]
+
+
+def test_the_sampler_and_the_batch_sampler_have_pytorchs_lengths(proxy, url):
+    loader = awning.DataLoader(awning.Dataset(url), 50, False, None, None, 0, list, False, True)
+    assert (len(loader.sampler), len(loader.batch_sampler), len(loader)) == (1001, 20, 20)
+    assert list(loader.sampler) == flat(loader.batch_sampler) == EVERY[:1000]
+
+
+def test_worker_init_fn_finds_the_callers_dataset(proxy, url):
+    class Marked(awning.Dataset):
+        def __getitem__(self, index):
+            return self.mark
+
+    def mark(worker):
+        torch.utils.data.get_worker_info().dataset.mark = worker + 7
+
+    loader = awning.DataLoader(Marked(url), 2, sampler=range(4), num_workers=2, worker_init_fn=mark)
+    assert train(loader) == [[7, 7], [8, 8]]

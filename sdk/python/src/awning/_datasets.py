@@ -88,6 +88,13 @@ class Dataset:
         with holding(held):
             return [self[at] for at in wanted]
 
+    def __add__(self, other: Any) -> Any:
+        """A `ConcatDataset` of the two, as with PyTorch's datasets."""
+        from torch.utils.data import ConcatDataset
+
+        both: list[Any] = [self, other]
+        return ConcatDataset(both)
+
     def __repr__(self) -> str:
         return f"<awning.{type(self).__name__} of {len(self)} samples>"
 

@@ -5,15 +5,17 @@ those attributes, so that what is built still reads through the same passes.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch.utils.data
 
 from ._batch import Batch
+from ._batching import Batching
 from ._passes import Passes
 
 
-class PlanSampler(torch.utils.data.BatchSampler):
+class PlanSampler(torch.utils.data.Sampler[int]):
     """A loader's `sampler` where the caller gave none. It gives the next pass's indices.
 
     Lightning wraps it in a `DistributedSampler` and makes a second loader with that. The second
@@ -24,13 +26,26 @@ class PlanSampler(torch.utils.data.BatchSampler):
         self.passes = passes
 
     def __len__(self) -> int:
-        return len(self.passes)
+        schedule = self.passes.schedule
+        return schedule.order.count(Batching(1, pad=False), schedule.ranks)
 
-    def __iter__(self) -> Iterator[list[int]]:
-        return self.passes.indices()
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self.passes.indices())
 
     def set_epoch(self, epoch: int) -> None:
         """Do nothing: the loader counts its epochs, and Fabric's count forgets a checkpoint."""
+
+
+class PlanBatches(torch.utils.data.BatchSampler):
+    """The `batch_sampler` that goes with a `PlanSampler`. All ranks get equally many batches."""
+
+    sampler: PlanSampler
+
+    def __len__(self) -> int:
+        return len(self.sampler.passes)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self.sampler.passes.indices()
 
 
 class OwnShare(torch.utils.data.DistributedSampler[int]):

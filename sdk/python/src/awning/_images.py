@@ -3,7 +3,6 @@
 import io
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from ._client import Client
@@ -55,10 +54,22 @@ class ImageFolder(Dataset):
         source = source_fields(url, keys, manifest, suffixes, manifest_column=manifest_column)
         self._index_source(client, source)
 
-    @cached_property
+    @property
     def samples(self) -> list[tuple[str, int]]:
         """Each image's key and class index. The list is made when it is first asked for."""
-        return list(zip(self.keys, self.targets, strict=True))
+        if self._listed is None:
+            self._listed = list(zip(self.keys, self.targets, strict=True))
+        return self._listed
+
+    @samples.setter
+    def samples(self, samples: list[tuple[str, int]]) -> None:
+        logger.warning(
+            "replacing samples does not change what the dataset gives. Choose images with a Subset "
+            "or keys=, and change labels in targets"
+        )
+        self._listed = samples
+
+    imgs = samples
 
     def _find_samples(self, source: Mapping[str, Any]) -> Job:
         if "prefix" in source and source.get("suffixes"):
@@ -110,7 +121,7 @@ class ImageFolder(Dataset):
         targets = (self.class_to_idx[self._class_of(key)] for key in found.keys)
         self.targets: Sequence[int] = array("i", targets)
         self._index = found
-        vars(self).pop("samples", None)
+        self._listed: list[tuple[str, int]] | None = None
 
     def _class_of(self, key: str) -> str:
         """The name of the class folder that holds `key`, or "" if it lies in none."""

@@ -5,8 +5,8 @@ Every request carries the job's fingerprint, so an id means the same sample for 
 """
 
 import copy
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPResponse
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
@@ -16,13 +16,13 @@ from ._errors import AwningError
 from ._frames import read_ids
 from ._keys import Keys, RemoteKeys
 from ._lists import float_list, id_list
-from ._log import announce, logger
+from ._log import logger
 from ._plan import Plan, parse_plan
+from ._progress import Progress
 from ._transport import Transport
 
 T = TypeVar("T")
 
-_PROGRESS_SECONDS = 5.0
 # Up to here, sending the keys is quicker than having the proxy list them again.
 _FEW_KEYS = 100_000
 
@@ -307,10 +307,9 @@ def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, 
     by_keys = "keys" in definition and definition["format"] == "objects"
     listed = by_keys or "samples_of" in definition
     body = {**definition, "wait": listed}
-    backoff, shown = Backoff(), time.monotonic()
-    while "fingerprint" not in (reply := transport.post_json("/job", body)):
-        if time.monotonic() - shown >= _PROGRESS_SECONDS:
-            announce(f"indexing s3://{body['bucket']}: {reply['indexed']:,} samples so far")
-            shown = time.monotonic()
-        backoff.wait()
+    backoff = Backoff()
+    with closing(Progress(body.get("bucket", ""))) as progress:
+        while "fingerprint" not in (reply := transport.post_json("/job", body)):
+            progress.show(reply)
+            backoff.wait()
     return reply

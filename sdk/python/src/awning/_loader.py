@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler
 from ._batch import Batch, Kept
 from ._batching import Batching
 from ._choice import choose
-from ._frameworks import Accelerated, OwnShare, PlanSampler, passes_behind
+from ._frameworks import Accelerated, OwnShare, PlanBatches, PlanSampler, passes_behind
 from ._passes import Passes
 from ._schedule import Schedule
 from ._skips import Skips
@@ -65,6 +65,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         shuffle: bool | None = None,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Sequence[int]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
         *,
         sampling: str | None = None,
         params: Mapping[str, Any] | None = None,
@@ -74,11 +78,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         run: str | None = None,
         rank: int | None = None,
         world: int | None = None,
-        drop_last: bool = False,
         pad: bool = True,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: float = 0.1,
-        collate_fn: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
         if batch_size is not None and operator.index(batch_size) < 1:
@@ -86,12 +88,14 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if on_error not in ("raise", "skip"):
             raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
         options.pop("in_order", None)  # Batches always come in order, which suits either value.
+        options |= {"num_workers": num_workers, "pin_memory": pin_memory}
         # PyTorch checks its own arguments, and sets the attributes that callers expect.
         order: dict[str, Any] = {"sampler": sampler, "batch_sampler": batch_sampler}
         super().__init__(
             dataset, batch_size, collate_fn=collate_fn, drop_last=drop_last, **order, **options
         )
-        passes = passes_behind(sampler)
+        passes = passes_behind(getattr(batch_sampler, "sampler", sampler))
+        is_callers_order = passes is None and not (sampler is None and batch_sampler is None)
         if passes is None:
             size = batch_size or 1
             batches = batch_sampler if sampler is None else BatchSampler(sampler, size, drop_last)
@@ -104,8 +108,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._passes: Passes = passes
         # Lightning passes these on to the loader that it makes for a caller's sampler.
         self.on_error, self.max_skipped, self.job = on_error, max_skipped, job
-        if batch_sampler is None and (sampler is None or passes_behind(sampler)):
-            vars(self).update(sampler=PlanSampler(passes), batch_sampler=None)
+        if not is_callers_order:
+            vars(self).update(sampler=PlanSampler(passes))
+            if self.batch_sampler is not None:
+                size = passes.batching.size
+                batches = PlanBatches(self.sampler, size, passes.batching.drop_last)
+                vars(self).update(batch_sampler=batches, batch_size=size)
         elif batch_sampler is not None:
             vars(self).update(sampler=OwnShare())
         for name in _METHODS_FOR_FABRIC:
@@ -184,7 +192,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if name == "collate_fn":
             self._passes.reader.collate_fn = self._collator()
         elif name in _WORKER_OPTIONS:
-            setattr(self._passes.workers, name, value)
+            self._passes.set_worker_option(name, value)
 
     @property
     def _is_accelerate_prepared(self) -> bool:

@@ -43,8 +43,8 @@ class Order(Protocol):
     def count(self, batching: Batching, ranks: Ranks) -> int:
         """How many steps this rank takes of a whole epoch."""
 
-    def prepare(self, start: Position, ranks: Ranks) -> Any:
-        """The plan, as far as it is known without the proxy. Every rank calls this together."""
+    def prepare(self, start: Position, ranks: Ranks) -> Position:
+        """`start` with what is known of its plan without the proxy. All ranks call it together."""
 
     def settle(self, run: Run, start: Position, ranks: Ranks, places: Any) -> Any:
         """Have the proxy hold the plan, and return it. The first rank calls this."""
@@ -54,6 +54,9 @@ class Order(Protocol):
 
     def total(self, plan: Any) -> int:
         """How many draws the epoch has, for all ranks together."""
+
+    def goes_on(self, plan: Any) -> bool:
+        """Whether the plan is only a stretch of its epoch. `prepare` then gives the next."""
 
     def cuts(self, start: Position, batching: Batching, ranks: Ranks) -> Iterator[Cut]:
         """This rank's steps from `start` on."""

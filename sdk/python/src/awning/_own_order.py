@@ -1,6 +1,6 @@
 """The caller's own order, which the proxy is told of so that it can prefetch along it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -8,30 +8,33 @@ from typing import Any
 import torch
 
 from ._batching import Batching, Cut
+from ._drawing import Bookmark, Drawing, Drawn
 from ._errors import AwningError
 from ._layout import Layout, Numbers, as_numbers
 from ._log import logger
 from ._order import PLAN_IS_GONE, Draws, Position
-from ._random import RandomState, capture, drawing_from
+from ._random import RandomState
 from ._ranks import Ranks
 from ._run import Run
 
 # How many draws the proxy is told of at a time.
 _PIECE = 1 << 18
-# A sampler that states no length and goes on past this is taken to be endless.
-_MOST_UNSTATED = 1 << 24
 
 
 @dataclass(frozen=True)
 class Listed:
     """An epoch's indices for all ranks: step after step, and within a step rank after rank.
 
-    `sizes` has each batch's size, by step and rank. Without it the ranks take the draws in turn.
+    `number` is what the proxy calls the plan of the first piece. `sizes` has each batch's size, by
+    step and rank. Without it the ranks take the draws in turn. Where this is only a stretch of the
+    epoch, `bookmarks` says where each rank's sampler goes on.
     """
 
     indices: Numbers
+    number: int
     sizes: torch.Tensor | None = None
     batch_size: int | None = None
+    bookmarks: tuple[Bookmark, ...] = ()
 
     def before(self, step: int) -> int:
         assert self.sizes is not None
@@ -56,6 +59,8 @@ class OwnOrder:
         self._layout = layout
         self._batches = batches
         self._batch_size = batch_size
+        self._drawing = None if batches is None else Drawing(batches, batch_size)
+        self._next_number = 0
         self._random: list[RandomState] = []  # By rank, after the latest order was drawn.
         self._is_restored = False
 
@@ -67,20 +72,24 @@ class OwnOrder:
             return batching.count(self._layout.total, ranks)
         return len(self._batches)  # type: ignore[arg-type]
 
-    def prepare(self, start: Position, ranks: Ranks) -> Listed:
+    def prepare(self, start: Position, ranks: Ranks) -> Position:
         plan: Listed | None = start.plan
         if plan is None:
-            return Listed(range(self._layout.total)) if self._batches is None else self._draw(ranks)
+            return replace(start, plan=self._begin_epoch(start.epoch, ranks))
         if plan.sizes is None:
-            return plan
-        if (plan.sizes.shape[1], plan.batch_size) == (ranks.world, self._batch_size):
-            return plan
-        if self._batch_size is None:
+            return start
+        world = plan.sizes.shape[1]
+        if (world, plan.batch_size) == (ranks.world, self._batch_size):
+            if plan.bookmarks and start.consumed == len(plan.indices):
+                return Position(start.epoch, 0, self._next_stretch(plan, ranks))
+            return start
+        if self._batch_size is None or plan.bookmarks:
             raise ValueError(
-                f"the checkpoint stands in an epoch of batches for {plan.sizes.shape[1]} ranks, "
-                f"which a batch_sampler cannot go on with on {ranks.world}"
+                f"the checkpoint stands in an epoch of batches for {world} ranks. A batch_sampler, "
+                "or a sampler that is endless or very long, must go on with as many ranks and "
+                "the same batch size"
             )
-        return replace(plan, sizes=None)
+        return replace(start, plan=replace(plan, sizes=None))
 
     def settle(self, run: Run, start: Position, ranks: Ranks, places: Any) -> Listed:
         self._install(run, start, start.consumed)
@@ -92,6 +101,9 @@ class OwnOrder:
 
     def total(self, plan: Listed) -> int:
         return len(plan.indices)
+
+    def goes_on(self, plan: Listed) -> bool:
+        return bool(plan.bookmarks)
 
     def cuts(self, start: Position, batching: Batching, ranks: Ranks) -> Iterator[Cut]:
         plan: Listed = start.plan
@@ -133,38 +145,57 @@ class OwnOrder:
             logger.warning("some of this epoch goes without prefetch: %s", error)
 
     def save(self, plan: Listed | None) -> dict[str, Any] | None:
-        saved: dict[str, Any] = {"random": list(self._random)}
+        saved: dict[str, Any] = {"random": list(self._random), "next_number": self._next_number}
         if plan is None:
             return saved if self._random else None
-        indices = None if self._batches is None else plan.indices
-        return saved | {"indices": indices, "sizes": plan.sizes, "batch_size": plan.batch_size}
+        return saved | {
+            "indices": None if self._drawing is None else plan.indices,
+            "number": plan.number,
+            "sizes": plan.sizes,
+            "batch_size": plan.batch_size,
+            "bookmarks": [list(bookmark) for bookmark in plan.bookmarks],
+        }
 
     def restore(self, saved: Mapping[str, Any] | None) -> Listed | None:
-        saved = saved or {"random": []}
+        saved = saved or {"random": [], "next_number": 0}
         if "random" not in saved:
             raise ValueError("the checkpoint stands in an epoch whose order the proxy chose")
-        if "indices" in saved and (saved["indices"] is None) != (self._batches is None):
+        if "indices" in saved and (saved["indices"] is None) != (self._drawing is None):
             raise ValueError("a sampler= cannot be added or taken away within an epoch")
-        self._random = [[state.cpu() for state in rank] for rank in saved["random"]]
+        self._random = [_on_cpu(state) for state in saved["random"]]
+        self._next_number = saved["next_number"]
         self._is_restored = True
         if "indices" not in saved:
             return None
-        if saved["indices"] is None:
-            return Listed(range(self._layout.total))
+        if self._drawing is None:
+            return Listed(range(self._layout.total), saved["number"])
+        self._drawing.forget()
         sizes = None if saved["sizes"] is None else saved["sizes"].cpu()
-        return Listed(saved["indices"].cpu(), sizes, saved["batch_size"])
+        marks = tuple(Bookmark(steps, _on_cpu(state)) for steps, state in saved["bookmarks"])
+        return Listed(saved["indices"].cpu(), saved["number"], sizes, saved["batch_size"], marks)
 
-    def _draw(self, ranks: Ranks) -> Listed:
-        """Every rank learns every rank's order, so that one rank's checkpoint serves all."""
+    def _begin_epoch(self, epoch: int, ranks: Ranks) -> Listed:
+        if self._drawing is None:
+            return Listed(range(self._layout.total), epoch * _pieces(self._layout.total))
         state = self._random[ranks.rank] if len(self._random) == ranks.world else None
-        with drawing_from(self._batches, state, self._is_restored):
-            batches = self._list_batches()
-            after = capture(self._batches)
+        self._next_number = max(self._next_number, epoch)
+        return self._share_out(self._drawing.begin(state, self._is_restored, ranks.world), ranks)
+
+    def _next_stretch(self, plan: Listed, ranks: Ranks) -> Listed:
+        assert self._drawing is not None
+        bookmark, state = plan.bookmarks[ranks.rank], self._random[ranks.rank]
+        return self._share_out(self._drawing.go_on(bookmark, state, ranks.world), ranks)
+
+    def _share_out(self, drawn: Drawn, ranks: Ranks) -> Listed:
+        """Every rank learns every rank's order, so that one rank's checkpoint serves all."""
         self._is_restored = False
-        own = as_numbers(list(chain.from_iterable(batches)), self._layout.total, "the sampler")
-        mine = (_tensor(own), torch.tensor(list(map(len, batches)), dtype=torch.long), after)
+        listed = list(chain.from_iterable(drawn.batches))
+        own = _tensor(as_numbers(listed, self._layout.total, "the sampler"))
+        own_sizes = torch.tensor(list(map(len, drawn.batches)), dtype=torch.long)
+        mine = (own, own_sizes, drawn.random, drawn.bookmark, drawn.goes_on)
         gathered = ranks.gather(mine) if ranks.world > 1 else {0: mine}
-        indices, sizes, states = zip(*(gathered[rank] for rank in range(ranks.world)), strict=True)
+        by_rank = (gathered[rank] for rank in range(ranks.world))
+        indices, sizes, states, bookmarks, go_on = zip(*by_rank, strict=True)
         if ranks.rank == 1 and not self._random and torch.equal(indices[0], indices[1]):
             logger.warning(
                 "ranks 0 and 1 draw the same samples, since a sampler's order is not split. "
@@ -173,33 +204,21 @@ class OwnOrder:
         self._random = list(states)
         steps = torch.cat([torch.repeat_interleave(it) for it in sizes])
         by_step = torch.cat(indices)[steps.argsort(stable=True)]
-        return Listed(by_step, torch.nn.utils.rnn.pad_sequence(list(sizes)), self._batch_size)
-
-    def _list_batches(self) -> list[list[int]]:
-        assert self._batches is not None
-        is_sized = isinstance(getattr(self._batches, "sampler", self._batches), Sized)
-        batches, draws = [], 0
-        for batch in self._batches:
-            batches.append(list(batch))
-            draws += len(batches[-1])
-            if draws > _MOST_UNSTATED and not is_sized:
-                raise ValueError(
-                    f"the sampler has no length and gave over {_MOST_UNSTATED:,} indices. Each "
-                    "epoch's order is drawn before its first batch, so an epoch must end"
-                )
-        return batches
+        number = self._next_number
+        self._next_number += _pieces(len(by_step))
+        table = torch.nn.utils.rnn.pad_sequence(list(sizes))
+        return Listed(by_step, number, table, self._batch_size, bookmarks if any(go_on) else ())
 
     def _install(self, run: Run, start: Position, consumed: int) -> None:
         """Tell each job of its draws in the piece that holds draw `consumed`."""
         plan: Listed = start.plan
         piece, done = divmod(consumed, _PIECE)
-        number = start.epoch * -(-len(plan.indices) // _PIECE) + piece
         indices = _tensor(plan.indices[piece * _PIECE : (piece + 1) * _PIECE])
         for part, job in zip(self._layout.parts, run.jobs, strict=True):
             places, ids = part.find(indices)
             read = int((places < done).sum())
             if read < len(ids):
-                fields = {"epoch": number, "ids": ids.tolist(), "start": read}
+                fields = {"epoch": plan.number + piece, "ids": ids.tolist(), "start": read}
                 job._plan(fields | {"count": 1, "from": read})
 
 
@@ -207,3 +226,11 @@ def _tensor(numbers: Numbers) -> torch.Tensor:
     if isinstance(numbers, range):
         return torch.arange(numbers.start, max(numbers.start, numbers.stop))
     return numbers
+
+
+def _pieces(draws: int) -> int:
+    return -(-draws // _PIECE)
+
+
+def _on_cpu(state: RandomState) -> RandomState:
+    return [it.cpu() for it in state]

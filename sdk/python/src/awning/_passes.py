@@ -4,6 +4,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,7 +18,7 @@ from ._order import Cursor, Draws, Position
 from ._run import no_counts
 from ._schedule import Schedule
 from ._skips import Skips
-from ._workers import Failure, Loaded, Reader, Request, Requests, unchanged
+from ._workers import Failure, Loaded, Reader, Request, Requests, start_worker, unchanged
 
 # How many samples are tried as a filler before any has been read.
 _FILLER_TRIES = 64
@@ -37,7 +38,7 @@ class Passes:
         self.schedule = schedule
         self.skips = skips
         self.reader = reader
-        self._batching = batching
+        self.batching = batching
         self._ledger = Ledger()
         self._number = 0
         self._waited = 0.0
@@ -47,21 +48,26 @@ class Passes:
         self.workers = torch.utils.data.DataLoader(
             reader, batch_size=None, sampler=self._requests, collate_fn=unchanged, **options
         )
+        self.set_worker_option("worker_init_fn", self.workers.worker_init_fn)
 
     def __len__(self) -> int:
-        return self.schedule.order.count(self._batching, self.schedule.ranks)
+        return self.schedule.order.count(self.batching, self.schedule.ranks)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
+
+    def set_worker_option(self, name: str, value: Any) -> None:
+        if name == "worker_init_fn":
+            value = partial(start_worker, value)
+        setattr(self.workers, name, value)
 
     def batches(self, skip: int = 0) -> Iterator[Batch]:
         """A pass. It leaves out the first `skip` steps, unless a checkpoint gave its place."""
         this_pass = self._number = self._number + 1
         asked, self._waited = time.perf_counter(), 0.0
-        start = self._begin(skip)
-        if start.plan:
+        for start in self._stretches(skip):
             steps: deque[tuple[Draws, Cut]] = deque()
-            self._requests.this_pass = _requests(self.schedule, self._batching, steps)
+            self._requests.this_pass = _requests(self.schedule, self.batching, steps)
             for loaded in self._start_workers():
                 batch = self._make_batch(start, loaded, *steps.popleft())
                 if batch is None:
@@ -72,21 +78,18 @@ class Passes:
                 asked = time.perf_counter()
                 if this_pass != self._number:
                     raise RuntimeError("close or a later pass over this loader has ended this one")
-            self.skips.end_pass(start.consumed == 0 and self.schedule.ranks.world == 1)
-        self.schedule.end()
 
     def indices(self) -> Iterator[list[int]]:
         """A whole epoch's batches of indices, for a loader of PyTorch's to read."""
         self._number += 1
-        if self.schedule.begin().consumed:
-            raise RuntimeError(
-                "this loader goes on from its checkpoint by itself. Iterate over it, or pass it "
-                "through accelerator.prepare before skip_first_batches"
-            )
-        yield from (
-            indices for _, indices in _requests(self.schedule, self._batching, deque(maxlen=0))
-        )
-        self.schedule.end()
+        for start in self.schedule.stretches():
+            if start.consumed:
+                raise RuntimeError(
+                    "this loader goes on from its checkpoint by itself. Iterate over it, or pass "
+                    "it through accelerator.prepare before skip_first_batches"
+                )
+            for _, indices in _requests(self.schedule, self.batching, deque(maxlen=0)):
+                yield indices
 
     def report(self, losses: torch.Tensor, kept: Kept | None = None) -> torch.Tensor:
         return self._ledger.only_open_batch().report(losses, kept)
@@ -112,17 +115,22 @@ class Passes:
         self._end_workers()
         self.schedule.close()
 
-    def _begin(self, skip: int) -> Position:
+    def _stretches(self, skip: int) -> Iterator[Position]:
         schedule = self.schedule
-        start = schedule.begin()
+        if schedule.is_resuming:
+            skip = 0
+        is_whole = not (skip or schedule.is_resuming) and schedule.ranks.world == 1
         self._ledger.begin_pass()
-        if start.plan is None:
-            return start
-        self.skips.begin_pass(schedule.order.total(start.plan) // schedule.ranks.world)
-        if skip and start.consumed == 0:
-            for cut in deque(islice(schedule.cuts(self._batching), skip), maxlen=1):
-                return schedule.leap(schedule.order.total(start.plan) if cut.last else cut.consumed)
-        return start
+        for number, start in enumerate(schedule.stretches()):
+            total = schedule.order.total(start.plan)
+            if number == 0:
+                self.skips.begin_pass(total // schedule.ranks.world)
+            skipped = enumerate(islice(schedule.cuts(self.batching), skip), 1)
+            for count, cut in deque(skipped, maxlen=1):
+                skip -= count
+                start = schedule.leap(total if cut.last else cut.consumed)
+            yield start
+        self.skips.end_pass(is_whole)
 
     def _start_workers(self) -> Iterator[Loaded | Failure]:
         running: Iterator[Loaded | Failure] = iter(self.workers)
@@ -151,7 +159,7 @@ class Passes:
         if draws.ids.numel():
             self._readable = draws.ids
             return Batch(schedule, loaded.data, draws, cut.own == 0, loaded.blanks, end)
-        if not (self._batching.pad and schedule.has_peers):
+        if not (self.batching.pad and schedule.has_peers):
             return None
         index, loaded = self._read_filler()
         return Batch(schedule, loaded.data, _filler(index), True, loaded.blanks, end)

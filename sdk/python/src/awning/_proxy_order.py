@@ -40,9 +40,8 @@ class ProxyOrder:
     def count(self, batching: Batching, ranks: Ranks) -> int:
         return batching.count(self._layout.total, ranks)
 
-    def prepare(self, start: Position, ranks: Ranks) -> Laps | None:
-        laps: Laps | None = start.plan
-        return laps
+    def prepare(self, start: Position, ranks: Ranks) -> Position:
+        return start
 
     def settle(self, run: Run, start: Position, ranks: Ranks, places: Any) -> Laps:
         for number, feed in enumerate(self._feeds(run, start, ranks)):
@@ -55,6 +54,9 @@ class ProxyOrder:
 
     def total(self, plan: Laps) -> int:
         return self._layout.total
+
+    def goes_on(self, plan: Laps) -> bool:
+        return False
 
     def cuts(self, start: Position, batching: Batching, ranks: Ranks) -> Iterator[Cut]:
         return batching.cuts(start.consumed, self._layout.total, ranks)
@@ -85,10 +87,10 @@ class ProxyOrder:
         return {"laps": laps, "interleaving": self._interleaving_state()}
 
     def restore(self, saved: Mapping[str, Any] | None) -> Laps | None:
-        if saved is None or saved.keys() == {"random"}:
-            return None
-        if "laps" not in saved:
+        if saved and "indices" in saved:
             raise ValueError("the checkpoint stands in an epoch of a sampler= or shuffle=False")
+        if saved is None or "laps" not in saved:
+            return None
         if saved["interleaving"] != self._interleaving_state():
             raise ValueError("a Mix's weights and the seed cannot change within an epoch")
         return [[Lap.from_state(lap) for lap in laps] for laps in saved["laps"]]

@@ -1,5 +1,6 @@
 """Plans and prefetch for a dataset that reads its own objects."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -66,7 +67,8 @@ class Sampler(torch.utils.data.Sampler[int]):
         self._pad = pad and sampler is None
         self._weights = torch.ones(len(self._data))
         self._given = self._reported = 0
-        self._start: Position | None = None
+        # Where this pass's latest stretches start, each after so many of this rank's indices.
+        self._starts: deque[tuple[int, Position]] = deque(maxlen=2)
 
     @property
     def keys(self) -> Sequence[str]:
@@ -76,28 +78,28 @@ class Sampler(torch.utils.data.Sampler[int]):
     @property
     def epoch(self) -> int:
         """The epoch under way, or between two the next one. A resumed run starts here."""
-        if self._start and 0 < self._reported < self._given:
-            return self._start.epoch  # Workers take the last index before it is trained on.
+        if self._starts and 0 < self._reported < self._given:
+            return self._starts[0][1].epoch  # Workers take the last index before it is trained on.
         return self._schedule.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Optional, since each pass counts one up."""
         self._schedule.set_epoch(epoch)
-        self._start = None
+        self._starts.clear()
 
     def __len__(self) -> int:
         """How many indices a whole epoch has on this rank."""
         return self._schedule.order.count(Batching(1, pad=self._pad), self._schedule.ranks)
 
     def __iter__(self) -> Iterator[int]:
-        start = self._start = self._schedule.begin()
+        self._starts.clear()
         self._given = self._reported = 0
-        if start.plan:
+        for start in self._schedule.stretches():
+            self._starts.append((self._given, start))
             for sample_id in self._own_indices(start):
                 self._schedule.repair()
                 self._given += 1
                 yield sample_id
-        self._schedule.end()
 
     def report(self, ids: torch.Tensor | Sequence[int], losses: torch.Tensor) -> torch.Tensor:
         """Send a minibatch's per-sample losses in the background; return their weighted mean."""
@@ -118,19 +120,20 @@ class Sampler(torch.utils.data.Sampler[int]):
         A sampler cannot see how far its loader has read ahead, so by default it counts the
         samples that were reported.
         """
-        schedule, start = self._schedule, self._start
-        if start is None or start.plan is None:
+        schedule = self._schedule
+        if not self._starts:
             return schedule.state_dict(schedule.position)
         if consumed is None and self._given and not self._reported:
             raise RuntimeError("nothing has been reported in this pass: say state_dict(consumed=)")
         own = self._reported if consumed is None else consumed
-        draws = schedule.order.consumed_after(start, schedule.ranks, own)
+        before, start = self._starts[-1] if own >= self._starts[-1][0] else self._starts[0]
+        draws = schedule.order.consumed_after(start, schedule.ranks, own - before)
         return schedule.state_dict(schedule.position_at(draws, start))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass go on from `state`, with exactly the draws that were left."""
         self._schedule.load_state_dict(state)
-        self._start = None
+        self._starts.clear()
 
     def _own_indices(self, start: Position) -> Iterator[int]:
         self._weights = torch.ones(len(self._data))

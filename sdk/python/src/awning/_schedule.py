@@ -82,6 +82,11 @@ class Schedule:
         return self.position.epoch + self._ended
 
     @property
+    def is_resuming(self) -> bool:
+        """Whether the next pass goes on from a checkpoint in mid-epoch."""
+        return not self._begun and self.position.consumed > 0
+
+    @property
     def has_peers(self) -> bool:
         """Whether other ranks take their steps along with this one."""
         return Ranks.find(*self.given_place).world > 1
@@ -103,22 +108,35 @@ class Schedule:
             if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
 
-    def begin(self) -> Position:
-        """Start a pass. Where there is a process group, every rank must call this."""
+    def stretches(self) -> Iterator[Position]:
+        """A pass: where each of its stretches starts. Only a caller's long order has several.
+
+        Where there is a process group, every rank must take each.
+        """
         if self._begun:
             self.position = Position(self.position.epoch + 1)
         self._begun = self._ended = self._loaded = False
-        if not self.position.finished:
-            ranks = self.ranks
-            self.flush()
-            # Every rank's reports are in before the plan is made.
-            places = ranks.meet(self._machine(ranks))
-            start = replace(self.position, plan=self.order.prepare(self.position, ranks))
-            self.position = replace(start, plan=self._join(start, ranks, places))
-            self._take_stock(ranks)
+        if self.position.finished:
+            self.start = self.position
+        else:
+            self._begin_stretch()
+            self._take_stock()
         self._begun = True
-        self.start = self.position
-        return self.start
+        while self.start.plan:
+            yield self.start
+            if not self.order.goes_on(self.start.plan):
+                break
+            self.position = self.position_at(0, self.start, last=True)
+            self._begin_stretch()
+        self._end()
+
+    def _begin_stretch(self) -> None:
+        ranks = self.ranks
+        self.flush()
+        # Every rank's reports are in before the plan is made.
+        places = ranks.meet(self._machine(ranks))
+        start = self.order.prepare(self.position, ranks)
+        self.start = self.position = replace(start, plan=self._join(start, ranks, places))
 
     def leap(self, consumed: int) -> Position:
         """Have the pass that has just begun start further on."""
@@ -139,11 +157,13 @@ class Schedule:
         if start.plan is None:
             return start
         total = self.order.total(start.plan)
-        if last or consumed >= total:
-            return Position(start.epoch, max(1, total))
-        return Position(start.epoch, consumed, start.plan)
+        if not last and consumed < total:
+            return Position(start.epoch, consumed, start.plan)
+        if self.order.goes_on(start.plan):
+            return Position(start.epoch, total, start.plan)
+        return Position(start.epoch, max(1, total))
 
-    def end(self) -> None:
+    def _end(self) -> None:
         """Finish a pass that has handed out all its draws."""
         if self._warn_if_silent and self._coverage.is_partial:
             self._warn_if_silent = False
@@ -292,14 +312,17 @@ class Schedule:
             self.run, self._name, self._token, self._restores = run, name, run.token, 0
             self._reporter = Reporter(run.report)
         self._closer.watch(run)
-        self.totals_at_start = run.totals()
 
-    def _take_stock(self, ranks: Ranks) -> None:
+    def _take_stock(self) -> None:
+        assert self.run is not None
+        self.totals_at_start = self.run.totals()
         epoch, consumed, plan = self.position.epoch, self.position.consumed, self.position.plan
-        if self._choice.settings is None:
-            summary = f"{self.order.total(plan):,} draws in the caller's order"
-        else:
+        if self._choice.settings is not None:
             summary = self._coverage.add(plan)
-        if ranks.rank == 0:
+        elif self.order.goes_on(plan):
+            summary = f"the caller's order, {self.order.total(plan):,} draws at a time"
+        else:
+            summary = f"{self.order.total(plan):,} draws in the caller's order"
+        if self.ranks.rank == 0:
             resumed = f", resumed at draw {consumed:,}" if consumed else ""
             announce(f"job {self._name}, epoch {epoch}: {summary}{resumed}")

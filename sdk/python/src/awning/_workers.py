@@ -139,5 +139,13 @@ def _blanks(samples: list[Any]) -> list[int]:
     ]
 
 
+def start_worker(worker_init_fn: Callable[[int], None] | None, worker: int) -> None:
+    """Have `get_worker_info()` give the caller's dataset, and not the `Reader` around it."""
+    info: Any = torch.utils.data.get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.dataset)
+    if worker_init_fn is not None:
+        worker_init_fn(worker)
+
+
 def unchanged(batch: Any) -> Any:
     return batch

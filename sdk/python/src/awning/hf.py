@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 try:
     import torch
@@ -33,7 +33,8 @@ class Trainer(transformers.Trainer):
     label for each sample. With any other loss it trains without reports.
 
     Args:
-        sampling: As in `awning.DataLoader`, and so are `params` and `job`.
+        sampling: As in `awning.DataLoader`, and so are `params`, `job`, `on_error` and
+            `max_skipped`.
 
     The other arguments are those of `transformers.Trainer`.
     """
@@ -44,6 +45,8 @@ class Trainer(transformers.Trainer):
         sampling: str | None = None,
         params: Mapping[str, Any] | None = None,
         job: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: float = 0.1,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -52,7 +55,13 @@ class Trainer(transformers.Trainer):
                 f"train_sampling_strategy={self.args.train_sampling_strategy!r} reads every sample "
                 'before training; use "random" or "sequential"'
             )
-        self._loader_options = {"sampling": sampling, "params": params, "job": job}
+        self._loader_options = {
+            "sampling": sampling,
+            "params": params,
+            "job": job,
+            "on_error": on_error,
+            "max_skipped": max_skipped,
+        }
         self._inputs: _Inputs | None = None
         self._batch: Batch | None = None
         self._checkpoint: str | None = None
