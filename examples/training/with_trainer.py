@@ -1,12 +1,12 @@
 # mypy: allow-untyped-calls
-"""Hugging Face's `Trainer` on Parquet files, with a tiny vision transformer."""
+"""Hugging Face's `Trainer` on Parquet files, with a tiny ConvNeXt."""
 
 import io
 from typing import Any
 
 from common import checksum, parser, transform
 from PIL import Image
-from transformers import TrainingArguments, ViTConfig, ViTForImageClassification, set_seed
+from transformers import ConvNextConfig, ConvNextForImageClassification, TrainingArguments, set_seed
 
 import awning  # changed
 
@@ -26,10 +26,10 @@ def main() -> None:
     held_out = awning.ParquetDataset(f"{args.url}/parquet/val", decode)  # changed
 
     set_seed(0)
-    image: dict[str, Any] = {"image_size": 28, "patch_size": 7, "num_channels": 1, "num_labels": 10}
-    sizes: dict[str, Any] = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
-    model = ViTForImageClassification(ViTConfig(num_hidden_layers=1, **image, **sizes))
-    settings = TrainingArguments(
+    sizes: dict[str, Any] = {"num_stages": 2, "hidden_sizes": [16, 64], "depths": [1, 1]}
+    image: dict[str, Any] = {"patch_size": 7, "num_channels": 1, "num_labels": 10}
+    model = ConvNextForImageClassification(ConvNextConfig(**sizes, **image))
+    setup = TrainingArguments(
         "checkpoints",
         num_train_epochs=args.epochs,
         per_device_train_batch_size=16,
@@ -40,9 +40,7 @@ def main() -> None:
         use_cpu=True,
         disable_tqdm=True,
     )
-    trainer = awning.hf.Trainer(  # changed
-        model, settings, train_dataset=data, sampling=args.sampling
-    )
+    trainer = awning.hf.Trainer(model, setup, train_dataset=data, sampling=args.sampling)  # changed
     trainer.train(resume_from_checkpoint=args.resume)
 
     result: Any = trainer.predict(held_out)  # type: ignore[arg-type]

@@ -1,5 +1,9 @@
-"""`killer.py SCRIPT ...` runs the script, and kills it ten batches into its second epoch."""
+"""`killer.py EPOCH:STEP SCRIPT ...` runs the script, and kills it before that batch.
 
+Each rank writes the epoch and the ids of every batch to `batches-RANK`.
+"""
+
+import json
 import os
 import runpy
 import signal
@@ -8,17 +12,20 @@ import sys
 from awning._passes import Passes
 
 read_batches = Passes.batches
+kill_at = sys.argv[1]
 
 
 def batches(self, skip=0):
     for step, batch in enumerate(read_batches(self, skip)):
-        if (self.schedule.epoch, step) == (1, 10):
+        if f"{self.schedule.epoch}:{step}" == kill_at:
             os.kill(os.getpid(), signal.SIGKILL)
+        print(json.dumps([self.schedule.epoch, batch.ids.tolist()]), file=record)
         yield batch
 
 
 if __name__ == "__main__":
     Passes.batches = batches
-    sys.argv = sys.argv[1:]
+    sys.argv = sys.argv[2:]
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    with open(f"batches-{os.environ['RANK']}", "w", buffering=1) as record:
+        runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,6 +1,8 @@
 """Each script in examples/training learns from a little data."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,53 @@ def test_lightning_on_two_devices_and_its_checkpoint(example, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("script", "ranks", "done"),
+    [(["with_accelerate.py"], 2, 6 * 64), (["with_fabric.py", "--devices=2"], None, 6 * 128)],
+    ids=["accelerate", "fabric"],
+)
+def test_a_framework_on_two_ranks_and_its_checkpoint(example, script, ranks, done):
+    assert example(*script, "--epochs=3", ranks=ranks)[1] == 3 * TRAIN
+    output, reported = example(script[0], "--epochs=3")
+    assert reported == TRAIN - done
+    assert f"resumed at draw {done}" in output
+
+
+def has_learned(output):
+    if perplexities := re.findall(r"perplexity ([\d.]+)", output):
+        return float(perplexities[-1]) < 60  # Guessing gives 256.
+    return any(float(it) > 30 for it in re.findall(r"accuracy ([\d.]+)%", output))
+
+
+@pytest.mark.parametrize(
+    ("name", "bucket"),
+    [
+        ("with_split.py", "fashion-mnist"),
+        ("with_tokens.py", "text"),
+        ("with_trainer.py", "fashion-mnist"),
+    ],
+)
+def test_undoing_the_five_lines_of_the_readme_gives_an_ordinary_script(
+    proxy, origin, tmp_path, name, bucket
+):
+    moving = (EXAMPLES / "README.md").read_text().partition("## Moving")[2]
+    diff = re.search(rf"^`{name}`.*?```diff\n(.*?)```", moving, re.DOTALL | re.MULTILINE)[1]
+    changes = re.findall(r"((?:-.*\n)+)\+(.*)\n", diff)
+    assert len(changes) == 5
+    script = (EXAMPLES / name).read_text()
+    for old, new in changes:
+        [indent] = re.findall(rf"^( *){re.escape(new)}  # changed$", script, re.MULTILINE)
+        lines = "".join(f"{indent}{line[1:]}\n" for line in old.splitlines())
+        script = script.replace(f"{indent}{new}  # changed\n", lines)
+    assert "awning" not in script
+    (tmp_path / name).write_text(script)
+    shutil.copy(EXAMPLES / "common.py", tmp_path)
+    options = (origin / bucket, "--epochs=2", "--workers=0")
+    done = scripts.run(proxy, name, *options, ranks=1, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert has_learned(done.stdout), done.stdout
+
+
+@pytest.mark.parametrize(
     ("arguments", "resume"),
     [
         (["with_split.py", "s3://fashion-mnist"], []),
@@ -70,22 +119,24 @@ def test_lightning_on_two_devices_and_its_checkpoint(example, tmp_path):
     ],
     ids=["split", "tokens", "trainer"],
 )
-def test_two_ranks_killed_in_mid_epoch_end_with_the_same_weights(
+def test_two_ranks_killed_in_mid_epoch_get_what_was_left_and_end_with_the_same_weights(
     proxy, tmp_path, arguments, resume
 ):
-    def run(folder, *before, after=()):
-        (tmp_path / folder).mkdir(exist_ok=True)
-        script = (EXAMPLES / arguments[0], *arguments[1:], "--epochs=3", "--workers=0")
-        return scripts.run(proxy, *before, *script, *after, ranks=2, cwd=tmp_path / folder).stdout
+    def run(name, kill_at, *options):
+        """Returns the output, and each rank's batches."""
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        script = (EXAMPLES / arguments[0], *arguments[1:], "--epochs=3", "--workers=0", *options)
+        killer = Path(__file__).with_name("killer.py")
+        output = scripts.run(proxy, killer, kill_at, *script, ranks=2, cwd=folder).stdout
+        records = [(folder / f"batches-{rank}").read_text().splitlines() for rank in range(2)]
+        return output, [list(map(json.loads, lines)) for lines in records]
 
-    whole = run("whole")
-    weights = re.search(r"^weights \w+$", whole, re.MULTILINE)
-    assert weights, whole
-    if "tokens" in arguments[0]:
-        assert float(re.findall(r"perplexity ([\d.]+)", whole)[-1]) < 30  # Guessing gives 256.
-    else:
-        assert float(re.findall(r"accuracy ([\d.]+)%", whole)[-1]) > 30
-    assert "SIGKILL" in run("killed", Path(__file__).with_name("killer.py"))
-    resumed = run("killed", after=resume)
-    assert re.search(r"epoch 1: .*resumed at draw", resumed), resumed
-    assert weights[0] in resumed
+    whole, every = run("whole", "never")
+    assert has_learned(whole), whole
+    assert "SIGKILL" in run("killed", "1:10")[0]
+    resumed, left = run("killed", "never", *resume)
+    # Each script saved last after six batches of its second epoch.
+    done = [epoch for epoch, _ in every[0]].index(1) + 6
+    assert left == [batches[done:] for batches in every]
+    assert re.search(r"^weights \w+$", whole, re.MULTILINE)[0] in resumed

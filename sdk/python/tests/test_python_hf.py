@@ -127,7 +127,7 @@ def test_a_bad_sample_can_be_skipped(proxy, make):
     def damaged(key, body):
         return labelled(key, body[::-1] if key.endswith("07") else body)
 
-    trainer = make(classifier(), damaged, sampling="uniform", on_error="skip", job="skipping")
+    trainer = make(classifier(), damaged, on_error="skip", job="skipping")
     assert trainer.train().global_step == 5
     assert trainer.loader.skipped == ["train/000007"]
     assert proxy.admin("GET", "/jobs/skipping").ok().json()["scored"] == COUNT - 1

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import sys
+import sysconfig
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -113,7 +115,7 @@ def test_a_missing_binary_or_a_wrong_flag_is_named(launch):
     assert "--memmory" in launch(memmory="1GiB").communicate()[1]
 
 
-def test_the_wheel_of_a_release_starts_its_own_proxy(origin, url, caches, tmp_path):
+def test_the_wheel_of_a_release_trains_through_its_own_proxy(origin, url, caches, tmp_path):
     def run(*command, **variables):
         options = {"cwd": tmp_path, "env": clean_env(variables), "input": "\n", "text": True}
         return subprocess.check_output(command, **options)
@@ -125,3 +127,14 @@ def test_the_wheel_of_a_release_starts_its_own_proxy(origin, url, caches, tmp_pa
     run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-index", wheel)
     output = run(python, "-c", SCRIPT, origin, url, "{}", PATH="", XDG_CACHE_HOME=str(caches))
     assert output.endswith(" 4096\n")
+
+    # It borrows this environment's PyTorch, which would take minutes to install.
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    examples = shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    run(python, "-m", "training.prepare", "data", "--train=1000", "--val=1", PYTHONPATH=examples)
+    wait_until(lambda: not list(caches.glob("awning/*/proxy.json")), "the first proxy to end")
+    output = run(
+        python, examples / "training/with_start.py", "data", PATH="", XDG_CACHE_HOME=caches
+    )
+    assert float(output.split()[1]) < 1.8  # Guessing gives a loss of 2.3.

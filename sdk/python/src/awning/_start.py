@@ -1,5 +1,6 @@
 """`awning.start`: one proxy for each user of a machine, started by whichever script comes first."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -33,8 +34,10 @@ def start(origin: str | os.PathLike[str], *, linger: float = 60, **flags: Any) -
     folder = _folder()
     place = os.fspath(origin)
     defaults = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
-    defaults["state_dir"] = str(folder / "state")
-    defaults["origin"] = place if "://" in place else os.path.abspath(place)
+    defaults["origin"] = place if "://" in place else os.path.realpath(place)
+    # A state folder belongs to one origin.
+    digest = hashlib.sha256(os.fsencode(defaults["origin"])).hexdigest()
+    defaults["state_dir"] = str(folder / f"state-{digest[:12]}")
     if "unix_socket" in flags:
         raise TypeError("leave out unix_socket=: a started proxy has a private socket of its own")
     wanted = _command_line(defaults | flags)
