@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 
 import lightning as L
@@ -9,8 +10,8 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator
 from lightning.fabric.strategies import ModelParallelStrategy
-from torch.utils.data import Subset
-from trainer import loader_for, number_of, through_a_file, train
+from torch.utils.data import RandomSampler, Subset
+from trainer import flat, loader_for, number_of, through_a_file, train
 
 import awning
 
@@ -58,6 +59,29 @@ def with_splits_that_differ(url):
         return str(error)
 
 
+def with_seeds_that_differ(url):
+    data = awning.Dataset(url, number_of)
+    try:
+        return len(train(awning.DataLoader(data + data, seed=dist.get_rank()), steps=1))
+    except ValueError as error:
+        return str(error)
+
+
+def with_endless_samplers(url):
+    def make():
+        generator = torch.Generator().manual_seed(dist.get_rank())
+        return RandomSampler(range(1001), True, 10**12, generator)
+
+    awning._drawing._STRETCH = 200
+    loader = loader_for(url, sampler=make())
+    first = train(loader, steps=3)
+    states = [through_a_file(loader.state_dict())]
+    dist.broadcast_object_list(states)
+    again = loader_for(url, sampler=make())
+    again.load_state_dict(states[0])
+    return {"given": flat(first + train(again, steps=5)), "drawn": list(islice(make(), 400))}
+
+
 if __name__ == "__main__":
     url, folder = sys.argv[1], Path(sys.argv[2])
     torch.manual_seed(0)
@@ -68,6 +92,8 @@ if __name__ == "__main__":
         "accelerate": with_accelerate(url, folder),
         "samplers": with_samplers_of_unequal_length(url),
         "splits": with_splits_that_differ(url),
+        "seeds": with_seeds_that_differ(url),
+        "endless": with_endless_samplers(url),
     }
     (folder / f"{dist.get_rank()}.json").write_text(json.dumps(record))
     dist.barrier()

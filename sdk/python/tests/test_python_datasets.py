@@ -180,6 +180,23 @@ def test_a_pattern_names_shards_in_several_folders(proxy, origin, pattern):
     assert list(data) == data.keys == [f"{name}#x" for name in names]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "found"),
+    [
+        ("d/train-*.tar", ["d/train-0", "d/train-1"]),
+        ("*/{val,train}-*0.tar", ["d/val-0", "d/train-0"]),
+        ("d/**/train-0.tar", ["d/train-0", "d/train-old/train-0"]),
+    ],
+)
+def test_a_star_matches_within_a_name(proxy, origin, pattern, found):
+    names = ["d/train-0", "d/train-1", "d/val-0", "d/train-old/train-0"]
+    shards = {f"{name}.tar": shard({"a.txt": name.encode()}) for name in names}
+    url = f"s3://{write(origin, unique('data'), shards)}"
+    assert [it["txt"].decode() for it in awning.TarDataset(f"{url}/{pattern}")] == found
+    with pytest.raises(ValueError, match=r"no file matches .*/d/\*\.parquet"):
+        awning.ParquetDataset(f"{url}/d/*.parquet")
+
+
 def test_members_of_no_sample_are_left_out_wherever_they_lie(proxy, origin):
     names = ["__meta__/a.json", "a.jpg", "README", "__meta__/info.json", "._a.cls", "a.cls", "b.x"]
     shards = {"0.tar": shard({name: name.encode() for name in names}), "._0.tar": b"fork"}

@@ -54,6 +54,15 @@ def test_ranks_that_split_differently_are_told_so(two_ranks):
     assert "same seed on every rank" in two_ranks["splits"][1]
 
 
+def test_ranks_that_would_interleave_differently_are_told_so(two_ranks):
+    assert "another seed" in two_ranks["seeds"][1]
+
+
+def test_one_ranks_checkpoint_resumes_every_ranks_endless_sampler(two_ranks):
+    first, second = two_ranks["endless"]
+    assert first["given"] == first["drawn"] != second["drawn"] == second["given"]
+
+
 @pytest.mark.parametrize("restored", [False, True])
 def test_skipped_batches_are_not_read_and_the_rest_can_be_reported(
     proxy, url, accelerator, tmp_path, restored

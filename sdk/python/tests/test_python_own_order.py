@@ -140,8 +140,16 @@ def test_a_sampler_for_another_loader_resumes_in_an_endless_order(proxy, url, sh
 
 def test_the_sampler_and_the_batch_sampler_have_pytorchs_lengths(proxy, url):
     loader = awning.DataLoader(awning.Dataset(url), 50, False, None, None, 0, list, False, True)
-    assert (len(loader.sampler), len(loader.batch_sampler), len(loader)) == (1001, 20, 20)
+    assert (len(loader.sampler), len(loader.batch_sampler), len(iter(loader))) == (1001, 20, 20)
     assert list(loader.sampler) == flat(loader.batch_sampler) == EVERY[:1000]
+
+
+def test_a_generator_seeds_the_shuffle(proxy, url):
+    def first_batch(seed):
+        generator = torch.Generator().manual_seed(seed)
+        return train(loader_for(url, shuffle=True, generator=generator, sampling="uniform"), 1)
+
+    assert first_batch(1) == first_batch(1) != first_batch(2)
 
 
 def test_worker_init_fn_finds_the_callers_dataset(proxy, url):

@@ -192,7 +192,8 @@ def _base_class(dataset: object) -> Any:
             return base
     raise TypeError(
         f"awning.DataLoader needs an awning dataset, or a Subset, ConcatDataset or Mix of them, "
-        f"not a {type(dataset).__name__}. For a dataset of your own, use awning.Sampler"
+        f"not a {type(dataset).__name__}. To change samples, subclass one of those and override "
+        "__getitem__. For a dataset that reads its own objects, use awning.Sampler"
     )
 
 

@@ -40,7 +40,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             `"carousel"`. `"uniform"` and `"stream"` give every sample once an epoch, which
             validation needs.
         params: That policy's parameters, for this job.
-        seed: Seeds the plans.
+        seed: Seeds the plans. So does `generator` together with `shuffle=True`, as in PyTorch.
         epochs: The run's length, so that the policy can cover the data by its end.
         job: The job's name on the proxy. By default one that no other run has.
         run: Tells runs under one name apart. Needed only by ranks that have no process group.
@@ -99,6 +99,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if passes is None:
             size = batch_size or 1
             batches = batch_sampler if sampler is None else BatchSampler(sampler, size, drop_last)
+            if shuffle and self.generator is not None and seed == 0:
+                seed = self.generator.initial_seed()
             known_size = size if batch_sampler is None else None
             choice = choose(sampling, params, seed, epochs, shuffle, batches, known_size)
             schedule = Schedule(dataset, choice, job, run, rank, world)
@@ -148,7 +150,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return len(self._passes)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return (batch.data for batch in self.batches())
+        return _Pass(self.batches(), self._passes)
 
     def batches(self) -> Iterator[Batch]:
         """A pass that gives handles, for a caller that reads ahead or skips reports."""
@@ -211,6 +213,20 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if self.batch_size is None and self.batch_sampler is None:
             return partial(_only_sample, self.collate_fn)
         return self.collate_fn
+
+
+class _Pass(Iterator[Any]):
+    """The batches' data. It has a length, as PyTorch's iterators do."""
+
+    def __init__(self, batches: Iterator[Batch], passes: Passes) -> None:
+        self._batches = batches
+        self._passes = passes
+
+    def __next__(self) -> Any:
+        return next(self._batches).data
+
+    def __len__(self) -> int:
+        return len(self._passes)
 
 
 def _only_sample(convert: Callable[[Any], Any], samples: list[Any]) -> Any:

@@ -40,6 +40,9 @@ class Order(Protocol):
     def settings(self) -> Sequence[Mapping[str, Any]]:
         """For each part, the fields of `/job` that say how to sample."""
 
+    def interleaving(self) -> list[int] | None:
+        """What decides which part each draw comes from. Ranks must agree in it."""
+
     def count(self, batching: Batching, ranks: Ranks) -> int:
         """How many steps this rank takes of a whole epoch."""
 

@@ -67,6 +67,9 @@ class OwnOrder:
     def settings(self) -> Sequence[Mapping[str, Any]]:
         return [{"sampling": "uniform"}] * len(self._layout.parts)
 
+    def interleaving(self) -> None:
+        return None
+
     def count(self, batching: Batching, ranks: Ranks) -> int:
         if self._batches is None:
             return batching.count(self._layout.total, ranks)

@@ -1,18 +1,20 @@
-"""Patterns that name several files, written as the `webdataset` package takes them."""
+"""Patterns that name several files, with braces as `webdataset` takes them, and `*`."""
 
 import re
 from collections.abc import Iterator
 
+from ._client import Client
 from ._definition import split_url
+from ._index import index
 
 _INNERMOST_BRACES = re.compile(r"\{(\d+)\.\.(\d+)\}|\{([^{}]*,[^{}]*)\}")
 
 
 def is_pattern(url: str) -> bool:
-    return "::s3://" in url or _INNERMOST_BRACES.search(url) is not None
+    return "::s3://" in url or "*" in url or _INNERMOST_BRACES.search(url) is not None
 
 
-def expand(url: str) -> list[str]:
+def expand(url: str, client: Client | None) -> list[str]:
     """The keys that `url` names, in its order. `::` joins patterns, which must share a bucket."""
     bucket = split_url(url)[0]
     keys: list[str] = []
@@ -24,7 +26,20 @@ def expand(url: str) -> list[str]:
                 "make a dataset of each, and join them with ConcatDataset"
             )
         # Nested braces give the outer choices once for each inner one.
-        keys += dict.fromkeys(_expand_braces(path))
+        for choice in dict.fromkeys(_expand_braces(path)):
+            keys += _match_stars(client, bucket, choice) if "*" in choice else [choice]
+    return keys
+
+
+def _match_stars(client: Client | None, bucket: str, path: str) -> list[str]:
+    """`*` stands for any text within a name, and `**/` for any number of folders."""
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
+    parts = re.split(r"(\*\*/|\*\*|\*)", path)
+    pattern = re.compile("".join(wildcards.get(part) or re.escape(part) for part in parts))
+    listed = index(client, {"bucket": bucket, "format": "objects", "prefix": parts[0]})
+    keys = list(filter(pattern.fullmatch, listed.keys))
+    if not keys:
+        raise ValueError(f"no file matches s3://{bucket}/{path}")
     return keys
 
 

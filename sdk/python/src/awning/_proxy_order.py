@@ -37,6 +37,9 @@ class ProxyOrder:
             by_part.append(own)
         return by_part
 
+    def interleaving(self) -> list[int] | None:
+        return None if self._is_single else [self._settings["seed"], *self._layout.quotas]
+
     def count(self, batching: Batching, ranks: Ranks) -> int:
         return batching.count(self._layout.total, ranks)
 
@@ -68,7 +71,7 @@ class ProxyOrder:
             yield from shares[0]
             return
         first = ranks.rank
-        for ids, weights in self._interleaving(start).merge([*map(Cursor, shares)], start.consumed):
+        for ids, weights in self._merger(start).merge([*map(Cursor, shares)], start.consumed):
             yield Draws(ids[first :: ranks.world], weights[first :: ranks.world])
             first = (first - len(ids)) % ranks.world
 
@@ -84,25 +87,22 @@ class ProxyOrder:
         if plan is None:
             return None
         laps = [[lap.to_state() for lap in laps] for laps in plan]
-        return {"laps": laps, "interleaving": self._interleaving_state()}
+        return {"laps": laps, "interleaving": self.interleaving()}
 
     def restore(self, saved: Mapping[str, Any] | None) -> Laps | None:
         if saved and "indices" in saved:
             raise ValueError("the checkpoint stands in an epoch of a sampler= or shuffle=False")
         if saved is None or "laps" not in saved:
             return None
-        if saved["interleaving"] != self._interleaving_state():
+        if saved["interleaving"] != self.interleaving():
             raise ValueError("a Mix's weights and the seed cannot change within an epoch")
         return [[Lap.from_state(lap) for lap in laps] for laps in saved["laps"]]
 
-    def _interleaving_state(self) -> list[int] | None:
-        return None if self._is_single else [self._settings["seed"], *self._layout.quotas]
-
-    def _interleaving(self, start: Position) -> Interleaving:
+    def _merger(self, start: Position) -> Interleaving:
         return Interleaving(self._layout.quotas, self._settings["seed"], start.epoch)
 
     def _taken(self, start: Position, consumed: int) -> list[int]:
-        return [consumed] if self._is_single else self._interleaving(start).taken(consumed)
+        return [consumed] if self._is_single else self._merger(start).taken(consumed)
 
     def _feeds(self, run: Run, start: Position, ranks: Ranks) -> list[Feed]:
         readers = ranks if self._is_single else Ranks(0, 1)

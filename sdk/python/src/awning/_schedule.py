@@ -263,19 +263,24 @@ class Schedule:
             )
         plan = None
 
-        def settle() -> tuple[str, str, str]:
+        def settle() -> tuple[str, str, str, list[int] | None]:
             nonlocal plan
             plan = self._settle(start, ranks, places)
             assert self._name is not None
             assert self._token is not None
-            return self._name, self._token, self.layout.fingerprint
+            return self._name, self._token, self.layout.fingerprint, self.order.interleaving()
 
-        name, token, fingerprint = ranks.lead(settle)
+        name, token, fingerprint, interleaving = ranks.lead(settle)
         if fingerprint != self.layout.fingerprint:
             raise AwningError(
                 f"rank {ranks.rank} has other samples than rank 0. "
                 "Give random_split a generator with the same seed on every rank",
                 "FingerprintMismatch",
+            )
+        if interleaving != self.order.interleaving():
+            raise ValueError(
+                f"rank {ranks.rank} has another seed or other weights of a Mix than rank 0. "
+                "Give every rank the same; the loader deals one order to them all"
             )
         if plan is not None:
             return plan

@@ -29,7 +29,7 @@ class _Sharded(Dataset):
         path = split_url(url)[1]
         is_named = keys is not None or manifest is not None
         if not is_named and _patterns.is_pattern(url):
-            keys, suffixes = _patterns.expand(url), None
+            keys, suffixes = _patterns.expand(url, client), None
         elif not is_named and "." in path.rpartition("/")[2]:
             try:
                 self._index_source(client, source_fields(url, [path], **options))
