@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from samples import body_of, lay_out, unique, write
+from samples import body_of, lay_out, write
 
 import awning
 
@@ -48,6 +48,21 @@ def test_keys_that_look_like_mistakes_are_kept_if_they_exist(proxy, origin):
     assert awning.Dataset(images(origin, "\n".join(keys), keys), manifest="list").keys == keys
 
 
+def test_images_that_are_named_are_not_left_out_in_silence(proxy, origin, caplog):
+    keys = ["a/1.png", "b/1.gif", "c/1.png"]
+    url = images(origin, "\n".join(keys), keys)
+    for named in ({"manifest": "list"}, {"keys": keys}):
+        with pytest.raises(ValueError, match=r"b/1\.gif"):
+            awning.ImageFolder(url, **named)
+    assert list(awning.ImageFolder(url, keys=keys, classes="abc").targets) == [0, 2]
+    assert "leaves out 1 of the images" in caplog.text
+
+
+def test_a_tables_empty_rows_and_totals_are_no_images(proxy, origin):
+    url = images(origin, "path,size\na/1.png,1\n,\n  \nb/2.png,2\nTotal,3\n")
+    assert awning.ImageFolder(url, manifest="list", manifest_column="path").keys == KEYS
+
+
 def test_a_column_of_a_table_may_name_the_samples(proxy, origin):
     keys = ["b, c.png", 'say "a".png']
     bucket = lay_out(origin, keys)
@@ -72,9 +87,11 @@ def test_a_column_of_a_table_may_name_the_samples(proxy, origin):
         ("path,label\na,b,0\n", "line 2 has more fields"),
         ('path\na\n"b"c\n', "line 3"),
         ("path\ns3://other/a\n", "line 2 names s3://other/a"),
+        ("path,label\na,0\nTotal,1\n", "line 3 must name an object.*Total"),
+        ("path;label\na;0\n", "separated by commas"),
     ],
 )
 def test_a_bad_line_of_a_table_is_named(proxy, origin, text, message):
-    bucket = write(origin, unique("data"), {"list.csv": text.encode()})
+    bucket = write(origin, lay_out(origin, ["a"]), {"list.csv": text.encode()})
     with pytest.raises(ValueError, match=rf"list\.csv.*{message}"):
         awning.Dataset(f"s3://{bucket}", manifest="list.csv", manifest_column="path")

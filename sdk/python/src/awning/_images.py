@@ -72,7 +72,7 @@ class ImageFolder(Dataset):
     imgs = samples
 
     def _find_samples(self, source: Mapping[str, Any]) -> Job:
-        if "prefix" in source and source.get("suffixes"):
+        if source.get("suffixes"):
             found = self._list_images(source)
         else:
             found = index(self._index_client, source)
@@ -81,14 +81,18 @@ class ImageFolder(Dataset):
         return self._find_keys(source, [key for key in found.keys if self._class_of(key)])
 
     def _list_images(self, source: Mapping[str, Any]) -> Job:
-        """List every object, since a folder with no image in it still moves the later classes."""
-        listed = index(self._index_client, {**source, "suffixes": []})
+        """Look beyond `suffixes`, since a folder that they leave empty moves the later classes."""
+        wider = [] if "prefix" in source else [*source["suffixes"], *_SUFFIXES, *_RARER_SUFFIXES]
+        listed = index(self._index_client, {**source, "suffixes": wider})
         suffixes = tuple(suffix.lower() for suffix in source["suffixes"])
         images = [key for key in listed.keys if key.lower().endswith(suffixes)]
         if len(images) == len(listed):
             return listed
         if self._given_classes is None:
             self._check_classes(listed.keys, images)
+        if wider:
+            left_out = len(listed) - len(images)
+            logger.warning("suffixes= leaves out %d of the images that were named", left_out)
         if len(images) > _MOST_KEYS:
             return index(self._index_client, source)
         return self._find_keys(source, [key for key in images if self._class_of(key)])
