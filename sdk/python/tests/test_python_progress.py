@@ -8,7 +8,7 @@ import pytest
 from samples import shard
 
 import awning
-from harness import Delay
+from harness import Delay, Refuse
 
 
 @pytest.fixture
@@ -34,3 +34,11 @@ def test_a_log_gets_whole_lines(index_slowly, caplog, capsys):
         index_slowly()
     assert "3 of 4 files" in caplog.messages[-1]
     assert capsys.readouterr().err == ""
+
+
+def test_a_listing_that_always_fails_ends_with_its_cause(serve, minio, faulty):
+    bucket = minio.bucket({"a": b"1"})
+    client = awning.Client(serve(faulty).url, timeout=1)
+    faulty.inject(Refuse(500, "InternalError"), method="GET")
+    with pytest.raises(awning.UnavailableError, match=rf"{bucket}.*Injected"):
+        awning.Dataset(f"s3://{bucket}", client=client)

@@ -11,12 +11,14 @@ class Backoff:
     """Pauses that grow, for `patience` seconds counted from the first."""
 
     def __init__(self, patience: float = float("inf")) -> None:
+        self.waits = 0
         self._patience = patience
         self._deadline: float | None = None
         self._pause = _FIRST_PAUSE
 
     def wait(self) -> bool:
         """Sleep before another attempt. False once the time is spent."""
+        self.waits += 1
         if self._deadline is None:
             self._deadline = time.monotonic() + self._patience
         left = self._deadline - time.monotonic()

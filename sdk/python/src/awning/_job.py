@@ -307,9 +307,12 @@ def _post_job(transport: Transport, definition: Mapping[str, Any]) -> dict[str, 
     by_keys = "keys" in definition and definition["format"] == "objects"
     listed = by_keys or "samples_of" in definition
     body = {**definition, "wait": listed}
-    backoff = Backoff()
+    backoff, outage, furthest = Backoff(), Backoff(transport.timeout), 0
     with closing(Progress(body.get("bucket", ""))) as progress:
-        while "fingerprint" not in (reply := transport.post_json("/job", body)):
+        while "fingerprint" not in (reply := transport.post_json("/job", body, outage)):
+            # After a failure, indexing starts afresh. Only getting further is a recovery.
+            if reply["indexed"] > furthest:
+                outage, furthest = Backoff(transport.timeout), reply["indexed"]
             progress.show(reply)
             backoff.wait()
     return reply

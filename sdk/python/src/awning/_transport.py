@@ -105,8 +105,10 @@ class Transport:
     def close(self) -> None:
         self._pool.clear()
 
-    def post_json(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        reply: dict[str, Any] = self.post(path, body, self._read_json, "application/json")
+    def post_json(
+        self, path: str, body: Mapping[str, Any], outage: Backoff | None = None
+    ) -> dict[str, Any]:
+        reply: dict[str, Any] = self.post(path, body, self._read_json, "application/json", outage)
         return reply
 
     def post(
@@ -115,11 +117,15 @@ class Transport:
         body: Mapping[str, Any],
         read: Callable[[HTTPResponse], T],
         accept: str = "application/octet-stream",
+        outage: Backoff | None = None,
     ) -> T:
-        """Send `body`, and return what `read` makes of the reply. Every route may be retried."""
+        """Send `body`, and return what `read` makes of the reply. Every route may be retried.
+
+        Requests that are given the same `outage` share one `timeout` for their failures.
+        """
         payload = json.dumps(body, separators=(",", ":")).encode()
-        outage, indexing = Backoff(self.timeout), Backoff()
-        failures = 0
+        outage = outage or Backoff(self.timeout)
+        indexing = Backoff()
         while True:
             failure: Exception
             try:
@@ -141,8 +147,7 @@ class Transport:
                 self._pool.clear()
                 self.broken_connections += 1
                 failure = error
-            failures += 1
-            if failures == 2:  # The first is usually a kept connection that had been closed.
+            if outage.waits == 1:  # The first is usually a kept connection that had been closed.
                 logger.warning("%s%s failed (%s); retrying", self.endpoint, path, failure)
             if isinstance(failure, TimeoutError) or not outage.wait():
                 raise self._gave_up(failure) from failure
