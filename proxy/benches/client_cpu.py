@@ -1,40 +1,54 @@
 """CPU that the Python client spends on a sample before decoding, beside boto3's.
 
-The objects are cached and the requests signed. The figure is this process's user and system time
+The objects are cached and the requests signed. The figure is the client's user and system time
 over all its threads, so the proxy's share is left out and the reporting thread's is counted.
+With --released, the first release's package takes turns with today's, each in its own process.
 """
 
 import argparse
 import logging
+import multiprocessing
+import os
 import random
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import torch
+from released import check_out
 
-import awning
-from harness import KIB, Keys, Proxy
+from harness import KIB, REPOSITORY, Client, Keys, Proxy
 
 KEYS = Keys("benchmark", "benchmark-secret-key")
 # For each size: how many objects there are, and how often a round reads them all.
 SIZES = {KIB: (32_768, 4), 110 * KIB: (4096, 4)}
 BOTO3_READS = 500
+JOB, LOADER, BOTO3 = "`Job.read`", "`DataLoader` with `report`", "boto3 `get_object`"
 
 Reader = Callable[[], int]
 """Reads one round, and returns the number of samples."""
 
 
-def readers(proxy: Proxy, bucket: str, passes: int, batch_size: int) -> dict[str, Reader]:
-    client = awning.Client(proxy.url, access_key=KEYS.access, secret_key=KEYS.secret)
-    job = client.job(bucket, f"s3://{bucket}", sampling="uniform")
-    data = awning.Dataset(f"s3://{bucket}", client=client)
+@cache
+def readers(package: Path, url: str, passes: int, batch_size: int) -> dict[str, Reader]:
+    sys.path.insert(0, str(package))
+    import awning
+
+    assert Path(awning.__file__).is_relative_to(package)
+    logging.getLogger("awning").setLevel(logging.WARNING)
+    client = awning.Client(url, access_key=KEYS.access, secret_key=KEYS.secret)
+    job = client.job(f"reads-{os.getpid()}", "s3://data", sampling="uniform")
+    data = awning.Dataset("s3://data", client=client)
     loader = awning.DataLoader(data, batch_size, sampling="uniform", collate_fn=list)
     order = random.Random(0).sample(range(len(job)), len(job)) * passes
     losses = torch.rand(batch_size)
-    s3 = proxy.s3.boto3()
+    s3 = Client(url, KEYS).boto3()
 
     def with_job() -> int:
         firsts = range(0, len(order), batch_size)
@@ -48,42 +62,60 @@ def readers(proxy: Proxy, bucket: str, passes: int, batch_size: int) -> dict[str
 
     def with_boto3() -> int:
         for at in order[:BOTO3_READS]:
-            s3.get_object(Bucket=bucket, Key=job.keys[at])["Body"].read()
+            s3.get_object(Bucket="data", Key=job.keys[at])["Body"].read()
         return BOTO3_READS
 
-    return {
-        "`Job.read`": with_job,
-        "`DataLoader` with `report`": with_loader,
-        "boto3 `get_object`": with_boto3,
-    }
+    return {JOB: with_job, LOADER: with_loader, BOTO3: with_boto3}
 
 
-def microseconds_per_sample(reader: Reader) -> float:
+def microseconds_per_sample(
+    name: str, package: Path, url: str, passes: int, batch_size: int
+) -> float:
+    reader = readers(package, url, passes, batch_size)[name]
     start = time.process_time()
     samples = reader()
     return (time.process_time() - start) / samples * 1e6
+
+
+def measure(
+    packages: dict[str, Path], size: int, batch_size: int, rounds: int
+) -> dict[str, list[float]]:
+    """Each row's cost in each round. `packages` are named by what their rows' labels end in."""
+    count, passes = SIZES[size]
+    costs: dict[str, list[float]] = {}
+    with ExitStack() as stack:
+        origin = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (origin / "data").mkdir()
+        for number in range(count):
+            (origin / f"data/{number:06}").write_bytes(random.randbytes(size))
+        proxy = stack.enter_context(Proxy(origin, keys=KEYS, memory="1GiB", ttl="forever"))
+        spawn = multiprocessing.get_context("spawn")
+        clients = {end: stack.enter_context(ProcessPoolExecutor(1, spawn)) for end in packages}
+        rows = [(name, end) for name in (JOB, LOADER) for end in packages] + [(BOTO3, "")]
+        for _ in range(1 + rounds):
+            for name, end in rows:
+                arguments = (name, packages[end], proxy.url, passes, batch_size)
+                cost = clients[end].submit(microseconds_per_sample, *arguments).result()
+                costs.setdefault(name + end, []).append(cost)
+    return {row: found[1:] for row, found in costs.items()}  # The first round fills the cache.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--released", action="store_true", help="also the first release's package")
     args = parser.parse_args()
-    logging.getLogger("awning").setLevel(logging.WARNING)
 
     rows: dict[str, list[str]] = {}
-    for size, (count, passes) in SIZES.items():
-        with tempfile.TemporaryDirectory() as origin:
-            folder = Path(origin, "data")
-            folder.mkdir()
-            for number in range(count):
-                (folder / f"{number:06}").write_bytes(random.randbytes(size))
-            with Proxy(Path(origin), keys=KEYS, memory="1GiB", ttl="forever") as proxy:
-                for name, reader in readers(proxy, "data", passes, args.batch_size).items():
-                    reader()  # Fills the cache.
-                    costs = [microseconds_per_sample(reader) for _ in range(args.rounds)]
-                    cell = f"{statistics.median(costs):.1f} ({min(costs):.1f} to {max(costs):.1f})"
-                    rows.setdefault(name, []).append(cell)
+    with tempfile.TemporaryDirectory() as folder:
+        packages = {"": REPOSITORY / "sdk/python/src"}
+        if args.released:
+            packages[", first release"] = check_out("sdk/python/src", Path(folder))
+        for size in SIZES:
+            for name, costs in measure(packages, size, args.batch_size, args.rounds).items():
+                cell = f"{statistics.median(costs):.2f} ({min(costs):.2f} to {max(costs):.2f})"
+                rows.setdefault(name, []).append(cell)
 
     print(f"Microseconds of client CPU a sample: the median of {args.rounds} rounds, and the range")
     print("| Reader |", " | ".join(f"{size // KIB} KiB" for size in SIZES), "|")
