@@ -26,9 +26,9 @@ from released import check_out
 from harness import KIB, REPOSITORY, Client, Keys, Proxy
 
 KEYS = Keys("benchmark", "benchmark-secret-key")
-# For each size: how many objects there are, and how often a round reads them all.
-SIZES = {KIB: (32_768, 4), 110 * KIB: (4096, 4)}
-BOTO3_READS = 500
+# For each size, how many objects there are. A round reads each once.
+SIZES = {KIB: 32_768, 110 * KIB: 4096}
+BOTO3_READS = 20
 JOB, LOADER, BOTO3 = "`Job.read`", "`DataLoader` with `report`", "boto3 `get_object`"
 
 Reader = Callable[[], int]
@@ -36,7 +36,7 @@ Reader = Callable[[], int]
 
 
 @cache
-def readers(package: Path, url: str, passes: int, batch_size: int) -> dict[str, Reader]:
+def readers(package: Path, url: str, batch_size: int) -> dict[str, Reader]:
     sys.path.insert(0, str(package))
     import awning
 
@@ -46,7 +46,7 @@ def readers(package: Path, url: str, passes: int, batch_size: int) -> dict[str, 
     job = client.job(f"reads-{os.getpid()}", "s3://data", sampling="uniform")
     data = awning.Dataset("s3://data", client=client)
     loader = awning.DataLoader(data, batch_size, sampling="uniform", collate_fn=list)
-    order = random.Random(0).sample(range(len(job)), len(job)) * passes
+    order = random.Random(0).sample(range(len(job)), len(job))
     losses = torch.rand(batch_size)
     s3 = Client(url, KEYS).boto3()
 
@@ -55,10 +55,9 @@ def readers(package: Path, url: str, passes: int, batch_size: int) -> dict[str, 
         return sum(len(job.read(order[at : at + batch_size])) for at in firsts)
 
     def with_loader() -> int:
-        for _ in range(passes):
-            for batch in loader:
-                loader.report(losses[: len(batch)])
-        return passes * len(data)
+        for batch in loader:
+            loader.report(losses[: len(batch)])
+        return len(data)
 
     def with_boto3() -> int:
         for at in order[:BOTO3_READS]:
@@ -68,10 +67,8 @@ def readers(package: Path, url: str, passes: int, batch_size: int) -> dict[str, 
     return {JOB: with_job, LOADER: with_loader, BOTO3: with_boto3}
 
 
-def microseconds_per_sample(
-    name: str, package: Path, url: str, passes: int, batch_size: int
-) -> float:
-    reader = readers(package, url, passes, batch_size)[name]
+def microseconds_per_sample(name: str, package: Path, url: str, batch_size: int) -> float:
+    reader = readers(package, url, batch_size)[name]
     start = time.process_time()
     samples = reader()
     return (time.process_time() - start) / samples * 1e6
@@ -81,29 +78,29 @@ def measure(
     packages: dict[str, Path], size: int, batch_size: int, rounds: int
 ) -> dict[str, list[float]]:
     """Each row's cost in each round. `packages` are named by what their rows' labels end in."""
-    count, passes = SIZES[size]
-    costs: dict[str, list[float]] = {}
+    rows = [(name, end) for name in (JOB, LOADER) for end in packages] + [(BOTO3, "")]
+    costs: dict[str, list[float]] = {name + end: [] for name, end in rows}
     with ExitStack() as stack:
         origin = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (origin / "data").mkdir()
-        for number in range(count):
+        for number in range(SIZES[size]):
             (origin / f"data/{number:06}").write_bytes(random.randbytes(size))
         proxy = stack.enter_context(Proxy(origin, keys=KEYS, memory="1GiB", ttl="forever"))
         spawn = multiprocessing.get_context("spawn")
         clients = {end: stack.enter_context(ProcessPoolExecutor(1, spawn)) for end in packages}
-        rows = [(name, end) for name in (JOB, LOADER) for end in packages] + [(BOTO3, "")]
         for _ in range(1 + rounds):
-            for name, end in rows:
-                arguments = (name, packages[end], proxy.url, passes, batch_size)
+            # Short rounds in a changing order spread the machine's noise over all rows alike.
+            for name, end in random.sample(rows, len(rows)):
+                arguments = (name, packages[end], proxy.url, batch_size)
                 cost = clients[end].submit(microseconds_per_sample, *arguments).result()
-                costs.setdefault(name + end, []).append(cost)
+                costs[name + end].append(cost)
     return {row: found[1:] for row, found in costs.items()}  # The first round fills the cache.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--released", action="store_true", help="also the first release's package")
     args = parser.parse_args()
 

@@ -14,7 +14,7 @@ from ._transport import TRANSIENT_STATUSES, Transport
 _HEADER = struct.Struct("<IIQ")
 _MOST_ITEMS = 65_536
 # Small frames are cut from this buffer in C. Most of a larger one bypasses it.
-_BUFFER_BYTES = 32 * 1024
+_BUFFER_BYTES = 256 * 1024
 
 
 def read_ids(
@@ -93,10 +93,10 @@ def _parse(expected: Sequence[int], response: HTTPResponse) -> tuple[list[bytes]
     with io.BufferedReader(response, _BUFFER_BYTES) as stream:
         read, unpack, header_size = stream.read, _HEADER.unpack, _HEADER.size
         for wanted in expected:
-            header = read(header_size)
-            if len(header) < header_size:
-                raise IncompleteRead(header)
-            found, status, length = unpack(header)
+            try:
+                found, status, length = unpack(read(header_size))
+            except struct.error:
+                raise IncompleteRead(b"") from None
             if found != wanted:
                 raise AwningError(f"asked for sample {wanted} and was sent sample {found}")
             body = read(length)

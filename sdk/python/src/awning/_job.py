@@ -15,7 +15,7 @@ from ._backoff import Backoff
 from ._errors import AwningError
 from ._frames import read_ids
 from ._keys import Keys, RemoteKeys
-from ._lists import float_list, id_list
+from ._lists import float_list, id_list, report_json
 from ._log import logger
 from ._plan import Plan, parse_plan
 from ._progress import Progress
@@ -186,7 +186,7 @@ class Job:
         self._report([{"ids": id_list(ids), "losses": float_list(losses, "losses")}])
 
     def _report(self, batches: Sequence[Mapping[str, Any]]) -> None:
-        body = {**self._identity(), "batches": batches}
+        body = report_json(self._identity(), batches)
         self._call(lambda: self._transport.post_json("/importance", body))
 
     def _plan(self, fields: Mapping[str, Any]) -> Plan:

@@ -20,6 +20,8 @@ from ._log import logger
 from ._signing import Signer
 
 T = TypeVar("T")
+Body = Mapping[str, Any] | str
+"""A JSON object, or its text."""
 
 TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
 _BRIEF_SECONDS = 5.0
@@ -106,7 +108,7 @@ class Transport:
         self._pool.clear()
 
     def post_json(
-        self, path: str, body: Mapping[str, Any], outage: Backoff | None = None
+        self, path: str, body: Body, outage: Backoff | None = None
     ) -> dict[str, Any]:
         reply: dict[str, Any] = self.post(path, body, self._read_json, "application/json", outage)
         return reply
@@ -114,7 +116,7 @@ class Transport:
     def post(
         self,
         path: str,
-        body: Mapping[str, Any],
+        body: Body,
         read: Callable[[HTTPResponse], T],
         accept: str = "application/octet-stream",
         outage: Backoff | None = None,
@@ -123,7 +125,8 @@ class Transport:
 
         Requests that are given the same `outage` share one `timeout` for their failures.
         """
-        payload = json.dumps(body, separators=(",", ":")).encode()
+        text = body if isinstance(body, str) else json.dumps(body, separators=(",", ":"))
+        payload = text.encode()
         outage = outage or Backoff(self.timeout)
         indexing = Backoff()
         while True:
