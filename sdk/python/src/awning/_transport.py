@@ -107,9 +107,7 @@ class Transport:
     def close(self) -> None:
         self._pool.clear()
 
-    def post_json(
-        self, path: str, body: Body, outage: Backoff | None = None
-    ) -> dict[str, Any]:
+    def post_json(self, path: str, body: Body, outage: Backoff | None = None) -> dict[str, Any]:
         reply: dict[str, Any] = self.post(path, body, self._read_json, "application/json", outage)
         return reply
 
