@@ -2,9 +2,10 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 from harness import MIB, Client, wait_until
-from harness.cloud import Counts, Limits, MadeUp
+from harness.cloud import Counts, Limits, MadeUp, Peaks
 from harness.store import Bucket, noise
 
 
@@ -69,3 +70,16 @@ def test_reads_past_a_prefixs_quota_are_told_to_slow_down(cloud):
     wait_until(lambda: bucket.get("a/k").error == (503, "SlowDown"), "a refusal")
     assert bucket.get("b/k").status == 200
     assert origin.counts().slowdowns == 1
+
+
+def test_peaks_count_what_was_under_way_since_the_last_reading(cloud):
+    origin = cloud({"k": b""}, Limits(first_byte=600))
+    with ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(closing(Client(origin.url).connect())).request("GET", "/any/k")
+        wait_until(lambda: origin.counts().gets == 3, "three requests")
+        assert origin.peaks() == Peaks(requests=3, connections=3)
+    origin = cloud({"k": b""})
+    bucket_of(origin).get("k").ok()
+    assert origin.peaks() == Peaks(requests=1, connections=1)
+    wait_until(lambda: origin.peaks() == Peaks(requests=0, connections=0), "the peaks to fall")

@@ -105,7 +105,8 @@ class Issuer:
         exchange.send(Response.of(200, {}, json.dumps(answer).encode()))
 
     def is_expired(self, request):
-        return self.expiries[request.headers["x-amz-security-token"]] < time.time()
+        token = request.headers["x-amz-security-token"]
+        return token is not None and self.expiries[token] < time.time()
 
     def tokens_used(self):
         return {request.headers["x-amz-security-token"] for request in self.origin.seen(key="k")}
@@ -130,3 +131,64 @@ def test_credentials_that_the_origin_calls_expired_are_renewed(serve, lenient):
     bucket = Bucket(serve(lenient, env=issuer.env).s3, "data")
     issuer.expiries["token-0"] = 0
     assert bucket.get("k").body == b"data"
+
+
+def test_a_head_that_meets_an_expired_token_renews_it(serve, lenient):
+    issuer = Issuer(lenient, lifetime=3600)
+    bucket = Bucket(serve(lenient, env=issuer.env).s3, "data")
+    issuer.expiries["token-0"] = 0
+    assert bucket.head("k").status == 200
+    assert issuer.tokens_used() == {"token-0", "token-1"}
+
+
+class Program:
+    """A `credential_process` that counts its runs, and fails while it has no keys to give."""
+
+    def __init__(self, folder):
+        self.answer, self.runs = folder / "answer.json", folder / "runs"
+        self.runs.touch()
+        (folder / "issue").write_text(f"echo >> {self.runs}; cat {self.answer}")
+        (folder / "config").write_text(f"[default]\ncredential_process = sh {folder / 'issue'}\n")
+        self.env = {"AWS_CONFIG_FILE": str(folder / "config")}
+
+    def give(self, access_key):
+        """The keys expire so soon that a refresh is due at once."""
+        expiry = datetime.fromtimestamp(time.time() + 200, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        keys = {"AccessKeyId": access_key, "SecretAccessKey": "s", "Expiration": expiry}
+        self.answer.write_text(json.dumps({"Version": 1, **keys}))
+
+    def fail(self):
+        self.answer.unlink()
+
+    def count(self):
+        return len(self.runs.read_text())
+
+
+def test_a_provider_that_fails_at_the_start_is_asked_again(serve, lenient, tmp_path):
+    program = Program(tmp_path)
+    lenient.inject(Refuse(403, "AccessDenied"), when=lambda request: not request.credential)
+    began = time.monotonic()
+    bucket = Bucket(serve(lenient, env=program.env).s3, "data")
+    refusals = [bucket.get("k") for _ in range(30)]
+    assert {refusal.status for refusal in refusals} == {403}
+    assert program.count() <= 3 + 2 * (time.monotonic() - began)
+    program.give("late")
+    wait_until(lambda: bucket.get("k").status == 200, "a signed read", timeout=20)
+
+
+def test_a_provider_that_fails_at_a_refresh_is_not_replaced_by_the_next(serve, lenient, tmp_path):
+    program, next_provider = Program(tmp_path), Issuer(lenient, lifetime=3600)
+    program.give("first")
+    proxy = serve(lenient, env=program.env | next_provider.env, ttl="0")
+
+    def signer():
+        assert proxy.s3.get("data", "k").body == b"data"
+        return lenient.seen("GET", "k")[-1].credential[0]
+
+    program.fail()
+    runs = program.count()
+    wait_until(lambda: signer() and program.count() >= runs + 2, "two refreshes", timeout=20)
+    assert "credentials" in proxy.log
+    program.give("second")
+    wait_until(lambda: signer() == "second", "the new keys", timeout=20)
+    assert {request.credential[0] for request in lenient.seen("GET", "k")} == {"first", "second"}

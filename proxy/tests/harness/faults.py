@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import Any, Protocol, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -228,9 +229,9 @@ class FaultyOrigin(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, upstream: Server) -> None:
-        super().__init__(("127.0.0.1", 0), Exchange)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, upstream: Server, host: str = "127.0.0.1", port: int = 0) -> None:
+        super().__init__((host, port), Exchange)
+        self.url = f"http://{host}:{self.server_port}"
         self.keys = upstream.keys
         self.upstream = Client(upstream.url)
         self.requests: list[Request] = []
@@ -239,6 +240,11 @@ class FaultyOrigin(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def server_bind(self) -> None:
+        """Unlike `HTTPServer`, it does not ask DNS for its own name."""
+        TCPServer.server_bind(self)
+        self.server_port = self.socket.getsockname()[1]
 
     def inject(
         self,

@@ -15,11 +15,14 @@ from harness.tls import Certificate
 
 
 class Minio:
-    """Runs MinIO over `directory` from construction until `stop`, or the end of a `with`."""
+    """Runs MinIO over `directory` from construction until `stop`, or the end of a `with`.
+
+    With a `domain`, it also takes the bucket from a host name of the form `BUCKET.DOMAIN`.
+    """
 
     keys = Keys("origin-access", "origin-secret-key")
 
-    def __init__(self, directory: Path, tls: Certificate | None = None) -> None:
+    def __init__(self, directory: Path, tls: Certificate | None = None, domain: str = "") -> None:
         program = shutil.which("minio")
         if program is None:
             raise FileNotFoundError("minio is missing: run `.ci/setup`, then `. .ci/env`")
@@ -35,6 +38,7 @@ class Minio:
         env = {
             "MINIO_ROOT_USER": self.keys.access,
             "MINIO_ROOT_PASSWORD": self.keys.secret,
+            "MINIO_DOMAIN": domain,
             "MINIO_BROWSER": "off",
             "MINIO_SCANNER_SPEED": "slowest",
             "MINIO_DRIVE_SYNC": "off",

@@ -29,7 +29,8 @@ _port_turns = itertools.count(random.SystemRandom().randrange(1000))
 def is_ambient(name: str) -> bool:
     """Whether a variable could point a test at somebody's real account or server."""
     prefixes = ("AWS_", "AWNING_", "MINIO_", "RCLONE_", "S3_")
-    return name.startswith(prefixes) or name.lower() in ("http_proxy", "https_proxy", "all_proxy")
+    proxies = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    return name.startswith(prefixes) or name.lower() in proxies
 
 
 def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:

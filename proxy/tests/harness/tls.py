@@ -27,11 +27,12 @@ class Authority:
         self.ca = directory / "ca.pem"
         self.ca.write_bytes(self.sign(self.name, self.key, x509.BasicConstraints(True, None)))
 
-    def issue(self, directory: Path) -> Certificate:
+    def issue(self, directory: Path, *other_names: str) -> Certificate:
         """Writes a new key and certificate for loopback, under the names that MinIO looks for."""
         directory.mkdir(parents=True, exist_ok=True)
         key = ec.generate_private_key(ec.SECP256R1())
         names = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+        names += map(x509.DNSName, other_names)
         issued = Certificate(directory / "public.crt", directory / "private.key", self.ca)
         issued.key.write_bytes(
             key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

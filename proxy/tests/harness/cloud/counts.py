@@ -1,5 +1,7 @@
 """What an origin has been asked for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 
 
@@ -23,3 +25,29 @@ class Counts:
     def __sub__(self, earlier: "Counts") -> "Counts":
         pairs = zip(astuple(self), astuple(earlier), strict=True)
         return Counts(*(now - then for now, then in pairs))
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The most that were under way at one moment, since the last reading."""
+
+    requests: int
+    connections: int
+
+
+class Gauge:
+    def __init__(self) -> None:
+        self.now = self.most = 0
+
+    @contextmanager
+    def raised(self) -> Iterator[None]:
+        self.now += 1
+        self.most = max(self.most, self.now)
+        try:
+            yield
+        finally:
+            self.now -= 1
+
+    def take_peak(self) -> int:
+        most, self.most = self.most, self.now
+        return most

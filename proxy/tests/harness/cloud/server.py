@@ -13,11 +13,12 @@ from urllib.parse import parse_qsl, unquote
 from harness.client import Client
 from harness.cloud.bodies import Body
 from harness.cloud.bucket import Bucket, Reply, error, text_reply
-from harness.cloud.counts import Counts
+from harness.cloud.counts import Counts, Gauge, Peaks
 from harness.cloud.limits import CLOUD, Limits, Pipe, PrefixQuota
 from harness.signing import Keys
 
 COUNTS = "/-/counts"
+PEAKS = "/-/peaks"
 ANY_KEYS = Keys("anyone", "any-secret-key")
 
 
@@ -71,6 +72,8 @@ class Server:
         self.link = Pipe(limits.link)
         self.quota = PrefixQuota(limits.prefix_reads)
         self.counts = Counts()
+        self.requests = Gauge()
+        self.connections = Gauge()
 
     def run(self, listener: socket.socket) -> None:
         asyncio.run(self.accept(listener))
@@ -85,22 +88,35 @@ class Server:
     async def serve(self, peer: socket.socket) -> None:
         with peer, suppress(ConnectionError):
             connection = Connection(peer, self.limits.connection)
-            while True:
-                request = await connection.request()
-                delay, reply = self.answer(request)
-                await asyncio.sleep(delay)
-                if request.method == "HEAD":
-                    await connection.send(reply.head)
-                else:
-                    await self.send(connection, reply)
+            request = await connection.request()
+            if request.target in (COUNTS, PEAKS):
+                await self.send(connection, self.reading(request.target))
+                return
+            with self.connections.raised():
+                while True:
+                    with self.requests.raised():
+                        await self.exchange(connection, request)
+                    request = await connection.request()
+
+    def reading(self, target: str) -> Reply:
+        if target == COUNTS:
+            return text_reply("200 OK", json.dumps(asdict(self.counts)))
+        peaks = Peaks(self.requests.take_peak(), self.connections.take_peak())
+        return text_reply("200 OK", json.dumps(asdict(peaks)))
+
+    async def exchange(self, connection: Connection, request: Request) -> None:
+        delay, reply = self.answer(request)
+        await asyncio.sleep(delay)
+        if request.method == "HEAD":
+            await connection.send(reply.head)
+        else:
+            await self.send(connection, reply)
 
     def answer(self, request: Request) -> tuple[float, Reply]:
         """Counts a request, and returns its delay and its reply."""
         path, _, query = request.target.partition("?")
         key = unquote(path[1:].partition("/")[2])
         delay = self.limits.first_byte
-        if path == COUNTS:
-            return 0, text_reply("200 OK", json.dumps(asdict(self.counts)))
         if request.method == "PUT":
             self.counts.puts += 1
             return delay, self.bucket.put(key, request.body)
@@ -136,6 +152,17 @@ class Origin:
 
     def counts(self) -> Counts:
         return Counts(**Client(self.url).request("GET", COUNTS).ok().json())
+
+    def settled_counts(self, pause: float = 0.2) -> Counts:
+        """The counts once they have stood still for `pause`, so that read-ahead is in them."""
+        earlier, counts = None, self.counts()
+        while counts != earlier:
+            time.sleep(pause)
+            earlier, counts = counts, self.counts()
+        return counts
+
+    def peaks(self) -> Peaks:
+        return Peaks(**Client(self.url).request("GET", PEAKS).ok().json())
 
     def put(self, key: str, body: bytes) -> None:
         """Writes behind the back of whoever reads."""

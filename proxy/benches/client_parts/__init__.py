@@ -1,0 +1,1 @@
+"""The data and the readers of the benchmark `clients`."""
