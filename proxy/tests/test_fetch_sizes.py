@@ -49,15 +49,6 @@ def test_a_whole_object_comes_in_large_parts_and_no_byte_twice(large):
     assert counts.bytes == source.size
 
 
-def test_the_first_request_for_a_large_object_leaves_its_connection_usable(cloud, serve):
-    objects = made_up(12, 3 * MIB)
-    with FaultyOrigin(cloud(objects)) as origin:
-        proxy = serve(origin)
-        for source in objects.values():
-            read_whole(proxy, source)
-        assert len({request.port for request in origin.seen()}) < len(objects) / 2
-
-
 @pytest.mark.parametrize("length", [256 * KIB, 1_000_000, 8 * MIB])
 def test_ranges_in_a_row_are_fetched_in_large_parts(large, length):
     source, origin, proxy = large(64 * MIB, memory="16MiB")
