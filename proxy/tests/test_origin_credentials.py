@@ -170,7 +170,8 @@ def test_a_provider_that_fails_at_the_start_is_asked_again(serve, lenient, tmp_p
     began = time.monotonic()
     bucket = Bucket(serve(lenient, env=program.env).s3, "data")
     refusals = [bucket.get("k") for _ in range(30)]
-    assert {refusal.status for refusal in refusals} == {403}
+    assert {refusal.status for refusal in refusals} == {503}
+    assert b"no fresh credentials" in refusals[-1].body
     assert program.count() <= 3 + 2 * (time.monotonic() - began)
     program.give("late")
     wait_until(lambda: bucket.get("k").status == 200, "a signed read", timeout=20)

@@ -30,8 +30,8 @@ impl GroupPlan {
 }
 
 /// Picks the groups of lowest `rank` until they hold `samples`, and gives them in the order that is cheapest
-/// to fetch: the resident ones, and then the others, each in a random order that spans the job evenly. Groups that follow each other, and are
-/// equally old, go by the rank of the first and stay in order.
+/// to fetch: the resident ones, and then the others, each in a random order that spans the job evenly. Groups
+/// that follow each other, and are equally old, go by the rank of the first and stay in order.
 pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&Group) -> f64) -> Vec<Id> {
     let mut chains: Vec<(f64, Range<Id>)> = Vec::new();
     for group in groups.iter() {

@@ -70,10 +70,8 @@ impl Feeder {
         id: SampleId,
         name: &mut ObjectName,
     ) -> Begun {
-        if let Some((shards, visits)) =
-            job.dataset.shards().filter(|it| it.is_decoded()).zip(schedule.and_then(|it| it.groups.as_ref()))
-        {
-            begin_predecessors(reads, shards, visits, shards.groups.of(id));
+        if let Some((shards, schedule)) = job.dataset.shards().filter(|it| it.is_decoded()).zip(schedule) {
+            begin_predecessors(reads, shards, schedule, shards.groups.of(id));
         }
         let (location, is_first) = self.locate(job, schedule, id, name);
         Begun { read: reads.now(location, || self.spend(job, schedule, id)), is_first }
@@ -111,7 +109,7 @@ impl Feeder {
     fn alone(&self, shards: &Shards, id: SampleId) -> Location<'static> {
         let (own, group) = (shards.sample(id), shards.group(shards.groups.of(id)));
         let wanted = own.range.clone();
-        let is_own = match self.reader.tier_of(&own, &wanted) {
+        let is_own = match self.reader.tier_of_sample(&own) {
             Some(Source::Hit) => true,
             _ if shards.is_decoded() => false,
             Some(_) => self.reader.tier_of(&group, &wanted) != Some(Source::Hit),
@@ -155,9 +153,7 @@ impl Feeder {
         }
         let Some(shards) = job.dataset.shards() else { return };
         for group in groups.into_iter().filter(|&group| shards.is_decoded() || !shards.is_sparse(group)) {
-            if let Some(visits) = &schedule.groups {
-                begin_predecessors(&mut reads, shards, visits, group);
-            }
+            begin_predecessors(&mut reads, shards, schedule, group);
             reads.ahead(whole(shards, group));
         }
     }
@@ -200,11 +196,16 @@ fn whole(shards: &Shards, group: GroupId) -> Location<'static> {
 
 /// A piece of a large row group that is passed over can only be had by reading the row group from its start.
 /// So the unread pieces just before a group are begun with it.
-fn begin_predecessors(reads: &mut Reads<'_>, shards: &Shards, visits: &GroupSchedule, group: GroupId) {
+fn begin_predecessors(reads: &mut Reads<'_>, shards: &Shards, schedule: &Schedule, group: GroupId) {
+    let Some(visits) = &schedule.groups else { return };
     let follows = |&later: &GroupId| {
         shards.groups.follows[later as usize] == 1 && visits.is_unread(later) && visits.is_unread(later - 1)
     };
     for later in (1..=group).rev().take_while(follows).take(MOST_PREDECESSORS) {
-        reads.ahead(whole(shards, later - 1));
+        if schedule.plan().runs.is_by_group {
+            reads.ahead(whole(shards, later - 1));
+        } else {
+            reads.on_the_way(&shards.group(later - 1));
+        }
     }
 }

@@ -12,10 +12,9 @@ use http::header::{CONTENT_RANGE, ETAG, IF_MATCH, IF_NONE_MATCH, RANGE};
 use http::{HeaderValue, StatusCode};
 
 use crate::quirks::CHECKSUM_MODE;
-use crate::remote::is_silence;
 use crate::{Endpoint, Request, Response, xml};
 
-/// Tries at a page of a listing that breaks off, or at which the origin is silent.
+/// Tries at a page of a listing whose body breaks off.
 const PAGE_ATTEMPTS: u32 = 3;
 
 impl Endpoint {
@@ -110,13 +109,9 @@ impl Origin for Endpoint {
         let mut attempt = 1;
         loop {
             let request = Request { query: query.clone(), ..Request::new(Op::ListObjectsV2, bucket, "") };
-            let error = match self.exchange(request).await {
-                Ok(mut response) => match response.bytes().await {
-                    Ok(document) => return xml::page(&document),
-                    Err(error) => error,
-                },
-                Err(error) if is_silence(&error) => error,
-                Err(error) => return Err(error),
+            let error = match self.exchange(request).await?.bytes().await {
+                Ok(document) => return xml::page(&document),
+                Err(error) => error,
             };
             if attempt == PAGE_ATTEMPTS {
                 return Err(error);

@@ -78,6 +78,10 @@ pub fn error(status: StatusCode, headers: &HeaderMap, document: &[u8]) -> Error 
     });
     let error = Error::new(status.as_u16(), code, message)
         .with_headers(kept.map(|(name, value)| (name.clone(), value.clone())).collect());
+    // These repeat the proxy's own request, which may hold its session token.
+    fields.retain(|name, _| {
+        !["CanonicalRequest", "StringToSign", "Token"].iter().any(|it| name.starts_with(it))
+    });
     let plain = fields.into_iter().filter(|(name, _)| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     plain.fold(error, |error, (name, value)| error.with(name, value))
 }
@@ -209,4 +213,12 @@ mod tests {
     fn an_error_without_a_document_is_named_after_its_status() {
         assert_eq!(error(StatusCode::BAD_GATEWAY, &HeaderMap::new(), b"<html><p>").code(), "BadGateway");
     }
+}
+
+#[test]
+fn an_error_leaves_out_what_it_repeats_of_the_request() {
+    let document =
+        b"<Error><Code>Denied</Code><CanonicalRequest>secret</CanonicalRequest><Key>k</Key></Error>";
+    let error = error(StatusCode::FORBIDDEN, &HeaderMap::new(), document);
+    assert!(error.details().iter().map(|(name, _)| name).eq(["Key"]));
 }

@@ -1,7 +1,10 @@
 //! How many prefetches run at once. The farther the origin is, the more it takes to keep a trainer fed.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use awning_core::nanos;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -13,16 +16,14 @@ const FEWEST: usize = 256;
 /// answer it with more prefetch.
 const MEMORY: Duration = Duration::from_secs(300);
 
-struct Measured {
-    /// The shortest time to a reply's headers, and when that was.
-    shortest: Option<(Duration, Instant)>,
-    turns: usize,
-}
-
 pub(crate) struct Pacing {
     most: usize,
-    turns: Semaphore,
-    measured: Mutex<Measured>,
+    free: Semaphore,
+    /// When `delay` was measured. The next two change only under its lock, and hits read them without it.
+    measured_at: Mutex<Option<Instant>>,
+    /// The shortest time to a reply's headers.
+    delay: AtomicU64,
+    turns: AtomicUsize,
 }
 
 impl Pacing {
@@ -30,32 +31,41 @@ impl Pacing {
     pub(crate) fn new(connections: usize) -> Self {
         let most = (connections * 3 / 4).max(1);
         let turns = FEWEST.min(most);
-        Self { most, turns: Semaphore::new(turns), measured: Mutex::new(Measured { shortest: None, turns }) }
+        Self {
+            most,
+            free: Semaphore::new(turns),
+            measured_at: Mutex::default(),
+            delay: 0.into(),
+            turns: turns.into(),
+        }
     }
 
     pub(crate) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.turns.acquire().await.ok()
+        self.free.acquire().await.ok()
     }
 
     pub(crate) fn turns(&self) -> usize {
-        self.measured.lock().turns
+        self.turns.load(Relaxed)
     }
 
     pub(crate) fn delay(&self) -> Duration {
-        self.measured.lock().shortest.map_or(Duration::ZERO, |(delay, _)| delay)
+        Duration::from_nanos(self.delay.load(Relaxed))
     }
 
     pub(crate) fn note_reply(&self, asked: Instant) {
         let now = Instant::now();
-        let mut measured = self.measured.lock();
-        let standing = measured.shortest.filter(|&(delay, at)| delay <= now - asked && now - at < MEMORY);
-        let (delay, _) = *measured.shortest.insert(standing.unwrap_or((now - asked, now)));
-        let wanted = ((delay.as_secs_f64() * RATE) as usize).max(FEWEST).min(self.most);
-        if wanted > measured.turns {
-            self.turns.add_permits(wanted - measured.turns);
-            measured.turns = wanted;
-        } else if wanted < measured.turns {
-            measured.turns -= self.turns.forget_permits(measured.turns - wanted);
+        let mut measured_at = self.measured_at.lock();
+        if now - asked < self.delay() || measured_at.is_none_or(|at| now - at >= MEMORY) {
+            *measured_at = Some(now);
+            self.delay.store(nanos(now - asked), Relaxed);
+        }
+        let (turns, wanted) =
+            (self.turns(), ((self.delay().as_secs_f64() * RATE) as usize).max(FEWEST).min(self.most));
+        if wanted > turns {
+            self.free.add_permits(wanted - turns);
+            self.turns.store(wanted, Relaxed);
+        } else if wanted < turns {
+            self.turns.store(turns - self.free.forget_permits(turns - wanted), Relaxed);
         }
     }
 }

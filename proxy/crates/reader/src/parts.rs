@@ -200,7 +200,8 @@ impl Parts {
     async fn download(self, run: Vec<Missing>, mut download: Option<Download>) {
         let end = run.last().map_or(0, |part| part.range.end);
         let source = self.source(&run[0].span.version);
-        let _turn = self.store.prefetch_turn(&run[0].permit).await;
+        // A reply that is open holds a connection, which those who have a turn may be waiting for.
+        let _turn = if download.is_none() { self.store.prefetch_turn(&run[0].permit).await } else { None };
         tracing::debug!(object = %source.version.name, start = run[0].range.start, end, "a fill of parts begins");
         let mut failure: Option<Error> = None;
         for mut part in run {

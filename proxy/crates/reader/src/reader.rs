@@ -158,6 +158,13 @@ impl Reader {
         self.store.tiers.on_disk(part.hash, &part.key).map(|_| Source::Disk)
     }
 
+    /// The same for a sample's own entry. It takes no lock but the index's, since no sample is spilled.
+    pub fn tier_of_sample(&self, sample: &Span) -> Option<Source> {
+        let (tiers, part) = (&self.store.tiers, sample.part(0));
+        let in_memory = tiers.in_memory(part.hash, &part.key).map(|_| Source::Hit);
+        in_memory.or_else(|| tiers.on_disk(part.hash, &part.key).map(|_| Source::Disk))
+    }
+
     /// Ranges of one version, straight from the origin.
     pub fn source(&self, version: &Arc<Version>) -> RangeSource {
         self.objects.parts(NOBODY).source(version)

@@ -94,6 +94,11 @@ impl<'a> Reads<'a> {
         }
     }
 
+    /// Fetches a span into the tiers, for reads that may be too far off to hold it in transit.
+    pub fn on_the_way(&mut self, span: &Span) {
+        drop(self.join(span, &span.range, true, Intent::Now));
+    }
+
     #[inline]
     fn object(&mut self, name: &ObjectName, spend: impl FnOnce()) -> Read {
         let hash = name.hash();

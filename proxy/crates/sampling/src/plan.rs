@@ -8,7 +8,8 @@ use crate::Runs;
 
 /// The first byte of a saved plan.
 const SAVED_VERSION: u8 = 1;
-const MAX_SAVED: u64 = 2 << 30;
+/// The most bytes that a saved plan may unpack to, beside 12 for each sample, and in all.
+const MAX_SAVED: (u64, u64) = (64 << 20, 2 << 30);
 
 /// An epoch is its listed draws, and then those of its runs.
 pub struct Plan {
@@ -158,14 +159,18 @@ impl Plan {
             return Err("was not saved by this version of Awning or an earlier one".into());
         };
         let mut plain = Vec::new();
-        let unpacked = zstd::Decoder::new(packed).and_then(|it| it.take(MAX_SAVED).read_to_end(&mut plain));
+        let most = (MAX_SAVED.0 + 12 * samples as u64).min(MAX_SAVED.1);
+        let unpacked = zstd::Decoder::new(packed).and_then(|it| it.take(most).read_to_end(&mut plain));
         unpacked.map_err(|error| format!("is damaged: {error}"))?;
         Self::decode(epoch, samples, &plain)
     }
 
     fn decode(epoch: u32, samples: usize, plain: &[u8]) -> Result<Self, String> {
-        let (ids, weights, runs): (Vec<SampleId>, _, _) =
+        let (ids, weights, runs): (Vec<SampleId>, _, Runs) =
             postcard::from_bytes(plain).map_err(|_| "is damaged")?;
+        if runs.draws() as usize > samples {
+            return Err(format!("has {} draws by group, but the job has {samples} samples", runs.draws()));
+        }
         let listed = ids.len();
         Self::new(epoch, "installed".to_owned(), samples, Draws { ids, weights }, listed, runs)
     }

@@ -7,6 +7,7 @@ use parquet::file::metadata::{
 };
 
 use super::layout::{ColumnChunk, RowGroup};
+use super::nesting::check_nesting;
 use super::schema::unreadable;
 use super::{Columns, ParquetLayout};
 
@@ -34,6 +35,7 @@ pub fn footer_length(end: &[u8], size: u64) -> Result<u64> {
 
 /// The layout of the named columns, or of all.
 pub fn read_footer(footer: &[u8], size: u64, names: Option<&[String]>) -> Result<(ParquetLayout, Columns)> {
+    check_nesting(footer)?;
     let metadata = ParquetMetaDataReader::decode_metadata(footer).map_err(unreadable)?;
     let file = metadata.file_metadata();
     let (chosen, columns) = Columns::choose(file, names)?;
@@ -84,10 +86,19 @@ fn decoded_size(chunk: &ColumnChunkMetaData) -> u64 {
         Type::INT32 | Type::FLOAT => (4, 0),
         Type::INT64 | Type::INT96 | Type::DOUBLE => (8, 0),
         Type::FIXED_LEN_BYTE_ARRAY => (column.type_length().unsigned_abs().into(), 0),
-        Type::BYTE_ARRAY => (4, chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size())),
+        Type::BYTE_ARRAY => {
+            (4, chunk.unencoded_byte_array_data_bytes().unwrap_or_else(|| guess_bytes(chunk)))
+        }
     };
     let presence = u64::from(column.max_rep_level() == 0);
     chunk.num_values().unsigned_abs().saturating_mul(width + presence).saturating_add(data.unsigned_abs())
+}
+
+/// A dictionary holds each value once, however often it occurs. The least and the greatest show their length.
+fn guess_bytes(chunk: &ColumnChunkMetaData) -> i64 {
+    let bounds = chunk.statistics().and_then(|it| it.min_bytes_opt().zip(it.max_bytes_opt()));
+    let length = bounds.map_or(0, |(least, greatest)| least.len().min(greatest.len()));
+    chunk.uncompressed_size().max(chunk.num_values().saturating_mul(length as i64))
 }
 
 /// Keeps the schema and Arrow's types for it, and none of the writer's other metadata.

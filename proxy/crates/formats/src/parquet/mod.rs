@@ -6,6 +6,7 @@ mod cursor;
 mod encode;
 mod footer;
 mod layout;
+mod nesting;
 mod schema;
 #[cfg(test)]
 mod tests;

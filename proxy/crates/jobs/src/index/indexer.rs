@@ -136,9 +136,10 @@ impl Indexer {
             files.listed = None;
         }
         if files.listed.is_some() {
+            let prefix = request.prefix.as_deref().unwrap_or_default();
             match request.format {
-                Format::Parquet => choose_files(&mut keys, parquet::SUFFIXES),
-                Format::Tokens => choose_files(&mut keys, tokens::SUFFIXES),
+                Format::Parquet => choose_files(&mut keys, prefix, parquet::SUFFIXES),
+                Format::Tokens => choose_files(&mut keys, prefix, tokens::SUFFIXES),
                 _ => choose_shards(&mut keys, String::as_str, rules)?,
             }
         }
@@ -163,9 +164,10 @@ impl Indexer {
         let mut opened = stream::iter(keys).map(open).buffered(FILES_AT_ONCE);
         let mut shards: Vec<Shard> = Vec::new();
         let mut first_columns = None;
+        let mut reordered = Vec::new();
         let mut samples = 0u64;
         let mut memory = 0;
-        while let Some((mut shard, columns)) = opened.try_next().await? {
+        while let Some((shard, columns)) = opened.try_next().await? {
             if let Some(columns) = columns {
                 let first = first_columns.get_or_insert_with(|| columns.clone());
                 let (name, first_key) =
@@ -174,7 +176,7 @@ impl Indexer {
                     .check_alike(&columns, first_key)
                     .map_err(|error| error.about(format_args!("the shard {name}")))?;
                 if first.names() != columns.names() {
-                    shard = parquet::open(files, name.key(), Some(first.names())).await?.0;
+                    reordered.push(shards.len());
                 }
             }
             samples = samples.saturating_add(shard.layout.samples());
@@ -183,6 +185,11 @@ impl Indexer {
             budget.progress.samples.store(samples, Relaxed);
             budget.progress.shards_done.fetch_add(1, Relaxed);
             shards.push(shard);
+        }
+        // Not before now, since files that were opened ahead would hold connections while nothing polled them.
+        for at in reordered {
+            let names = first_columns.as_ref().map(|first| first.names());
+            shards[at] = parquet::open(files, shards[at].version.name.key(), names).await?.0;
         }
         tokens::check_alike(&shards)?;
         let schema = first_columns.map(|columns| columns.to_ipc()).transpose()?;
@@ -202,16 +209,15 @@ fn sample_cost(usual_size: u64) -> u64 {
     awning_cache::cost((usual_size.min(1 << 40) + OVERHEAD) as usize)
 }
 
-/// Those with one of the suffixes, or all if none has. Spark and Hadoop start their own files with `_` or a dot.
-fn choose_files(keys: &mut Vec<String>, suffixes: &[&str]) {
-    let is_bookkeeping = |key: &String| {
-        key.contains("_temporary/") || key.rsplit('/').next().is_some_and(|file| file.starts_with(['_', '.']))
-    };
+/// Those with one of the suffixes, or all if none has. Spark and Hadoop start the names of their own files and
+/// folders with a dot, or with `_` and no `=`.
+fn choose_files(keys: &mut Vec<String>, prefix: &str, suffixes: &[&str]) {
+    let is_own = |name: &str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+    let is_data = |key: &String| !key.split('/').skip(prefix.matches('/').count()).any(is_own);
     let has_suffix = |key: &String| suffixes.iter().any(|suffix| key.to_lowercase().ends_with(suffix));
+    keys.retain(is_data);
     if keys.iter().any(has_suffix) {
-        keys.retain(|key| has_suffix(key) && !key.contains("_temporary/"));
-    } else if !keys.iter().all(is_bookkeeping) {
-        keys.retain(|key| !is_bookkeeping(key));
+        keys.retain(has_suffix);
     }
 }
 
@@ -235,4 +241,13 @@ fn fingerprint(shards: &[Shard]) -> String {
         }
     }
     fingerprint.finish()
+}
+
+#[test]
+fn what_spark_keeps_beside_its_files_is_no_data() {
+    let data = ["_t/kind=non_temporary/0.parquet", "_t/_c0=1/0.parquet"];
+    let others = ["_t/_temporary/0.parquet", "_t/.spark-staging/0.parquet", "_t/_SUCCESS", "_t/README.md"];
+    let mut keys = data.into_iter().chain(others).map(str::to_owned).collect();
+    choose_files(&mut keys, "_t/", parquet::SUFFIXES);
+    assert_eq!(keys, data);
 }

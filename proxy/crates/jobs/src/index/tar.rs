@@ -115,12 +115,17 @@ async fn read_index_file(
     if elsewhere.is_none() && !files.may_exist(name.key()) {
         return Ok(None);
     }
-    let file = match files.reader.origin().open(&name, None).await {
-        Ok(Opened::Sized { meta, body }) if Meta::unpack(&meta).size <= MAX_INDEX_FILE => {
-            body.try_collect::<Vec<_>>().await?.concat()
+    let mut attempt = 1;
+    let file = loop {
+        let body = match files.reader.origin().open(&name, None).await {
+            Ok(Opened::Sized { meta, body }) if Meta::unpack(&meta).size <= MAX_INDEX_FILE => body,
+            Err(error) if error.is_transient() => return Err(error),
+            _ => return Ok(None),
+        };
+        match body.try_collect::<Vec<_>>().await {
+            Err(_) if attempt < ATTEMPTS => attempt += 1,
+            pieces => break pieces?.concat(),
         }
-        Err(error) if error.is_transient() => return Err(error),
-        _ => return Ok(None),
     };
     let index = unpack(file, shard).await;
     if index.is_none() {

@@ -13,24 +13,19 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::turns::Connection;
 use crate::{ByteStream, Payload, Trailer};
 
 const CHUNK: u64 = 256 << 10;
 /// After its last byte is handed over, an upload still drains from buffers and is made durable.
 const COMMIT_PATIENCE: u32 = 6;
 
-const SILENT: &str = "The origin was silent for";
-
 pub(super) fn silent(patience: Duration) -> Error {
-    Error::unavailable(format!("{SILENT} {patience:?}. Check the origin, or raise --origin-timeout."))
-}
-
-/// Such a request has used up its timeout in one attempt.
-pub(crate) fn is_silence(error: &Error) -> bool {
-    error.message().starts_with(SILENT)
+    Error::unavailable(format!(
+        "The origin was silent for {patience:?}. Check the origin, or raise --origin-timeout."
+    ))
 }
 
 pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
@@ -138,10 +133,11 @@ fn aws_chunked(
 }
 
 /// `connection` is let go with the last byte, whether or not the caller looks for more.
-pub(super) fn incoming(body: Incoming, patience: Duration, connection: OwnedSemaphorePermit) -> ByteStream {
-    let next = move |(mut body, mut connection): (Incoming, Option<OwnedSemaphorePermit>)| async move {
+pub(super) fn incoming(body: Incoming, patience: Duration, connection: Connection) -> ByteStream {
+    let next = move |(mut body, mut connection): (Incoming, Option<Connection>)| async move {
         let frame = timeout(patience, body.frame()).await.map_err(|_| silent(patience))?;
         let frame = frame.transpose().map_err(|error| unreachable(&error))?;
+        connection.iter().for_each(Connection::note_progress);
         connection.take_if(|_| body.is_end_stream());
         Result::Ok(frame.map(|frame| (frame.into_data().unwrap_or_default(), (body, connection))))
     };

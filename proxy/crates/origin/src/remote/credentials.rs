@@ -111,14 +111,16 @@ impl Shared {
             Some(credential) => !credential.is_valid_at(Timestamp::now() + LAST_MOMENT),
             None => loaded.failure.is_some(),
         };
-        loaded.is_doubted || (is_unusable && loaded.at.elapsed() > REFRESH_PAUSE)
+        (loaded.is_doubted && loaded.provider.is_some())
+            || (is_unusable && loaded.at.elapsed() > REFRESH_PAUSE)
     }
 
     fn is_due(&self) -> bool {
         let loaded = self.loaded.lock();
         let expires =
             loaded.credential.as_ref().is_some_and(|it| !it.is_valid_at(Timestamp::now() + REFRESH_AHEAD));
-        loaded.at.elapsed() > if expires || loaded.failure.is_some() { REFRESH_PAUSE } else { RELOAD }
+        loaded.at.elapsed()
+            > if expires || loaded.is_doubted || loaded.failure.is_some() { REFRESH_PAUSE } else { RELOAD }
     }
 }
 
@@ -167,7 +169,8 @@ impl Credentials {
             _ => false,
         };
         loaded.is_doubted |= may_mend;
-        may_mend
+        // The search for a provider is slow where there is none, so no request waits for it.
+        may_mend && loaded.provider.is_some()
     }
 
     pub(super) async fn sign(&self, request: &mut http::request::Parts, region: &str) -> Result<()> {

@@ -27,6 +27,8 @@ pub(super) enum Failure {
     Throttled(Error),
     /// The origin did not act on it, and may if it is signed and sent again.
     Stale(Error),
+    /// No reply came within the timeout.
+    Silent(Error),
     Other(Error),
 }
 
@@ -36,6 +38,7 @@ impl Failure {
         | Self::Moved(_, error)
         | Self::Throttled(error)
         | Self::Stale(error)
+        | Self::Silent(error)
         | Self::Other(error)) = self;
         error
     }

@@ -16,7 +16,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::{Effect, Error, Op, Result};
-pub(crate) use body::is_silence;
 use bytes::Bytes;
 pub use client::{HttpClient, http_client, tls_client, tls_provider};
 use http::header::{CONTENT_LENGTH, HOST};
@@ -134,7 +133,11 @@ impl Remote {
                     self.remember(&head.bucket, region.clone());
                     continue;
                 }
-                Failure::Moved(..) => false,
+                Failure::Silent(error) if attempts == 1 && head.op.effect() == Effect::Reads => {
+                    self.note_retry(error);
+                    continue;
+                }
+                Failure::Moved(..) | Failure::Silent(_) => false,
                 Failure::Connect(_) | Failure::Stale(_) => attempts < FEW_ATTEMPTS,
                 Failure::Throttled(_) => true,
                 Failure::Other(error)
@@ -218,7 +221,7 @@ impl Remote {
         let sent = self.client.read().request(request);
         let outcome = tokio::select! {
             outcome = sent => outcome,
-            () = progress.stalled(patience) => return Err(Failure::Other(body::silent(patience))),
+            () = progress.stalled(patience) => return Err(Failure::Silent(body::silent(patience))),
         };
         let (parts, incoming) = match (outcome, progress.upload_error()) {
             (_, Some(error)) => return Err(Failure::Other(error)),

@@ -1,6 +1,8 @@
 //! Makes requests take turns: for a connection, and more strictly after the origin has asked us to slow down.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use awning_core::{Error, Result};
@@ -20,7 +22,6 @@ struct Allowance {
     owed: usize,
     answers: usize,
     lowered_at: Instant,
-    answered_at: Instant,
 }
 
 pub(super) struct Turns {
@@ -29,6 +30,20 @@ pub(super) struct Turns {
     connections: Arc<Semaphore>,
     asking: Semaphore,
     allowance: Mutex<Allowance>,
+    /// Counts replies and pieces of their bodies.
+    progress: Arc<AtomicU64>,
+}
+
+/// The right to one connection, which is held until the body has ended.
+pub(super) struct Connection {
+    _permit: OwnedSemaphorePermit,
+    progress: Arc<AtomicU64>,
+}
+
+impl Connection {
+    pub(super) fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
 }
 
 /// The right to wait for one reply's headers.
@@ -39,28 +54,30 @@ pub(super) struct Turn<'a> {
 
 impl Turns {
     pub(super) fn new(most: usize, patience: Duration) -> Self {
-        let now = Instant::now();
-        let allowance = Allowance { allowed: most, owed: 0, answers: 0, lowered_at: now, answered_at: now };
+        let allowance = Allowance { allowed: most, owed: 0, answers: 0, lowered_at: Instant::now() };
         Self {
             most,
             patience,
             connections: Arc::new(Semaphore::new(most)),
             asking: Semaphore::new(most),
             allowance: Mutex::new(allowance),
+            progress: Arc::default(),
         }
     }
 
-    /// Waits for as long as the origin goes on answering others. The permit is held until the body has ended.
-    pub(super) async fn take(&self) -> Result<(Turn<'_>, OwnedSemaphorePermit)> {
+    /// Waits for as long as the origin goes on answering others.
+    pub(super) async fn take(&self) -> Result<(Turn<'_>, Connection)> {
         let mut both = std::pin::pin!(async {
-            let connection = self.connections.clone().acquire_owned().await.map_err(Error::internal)?;
+            let permit = self.connections.clone().acquire_owned().await.map_err(Error::internal)?;
+            let connection = Connection { _permit: permit, progress: self.progress.clone() };
             self.asking.acquire().await.map_err(Error::internal)?.forget();
             Ok((Turn { turns: self, began: Instant::now() }, connection))
         });
         loop {
+            let before = self.progress.load(Relaxed);
             match timeout(self.patience, &mut both).await {
                 Ok(taken) => return taken,
-                Err(_) if self.allowance.lock().answered_at.elapsed() < self.patience => {}
+                Err(_) if self.progress.load(Relaxed) != before => {}
                 Err(_) => {
                     return Err(Error::unavailable(format!(
                         "No connection to the origin came free in {:?}. Check the origin, or raise --origin-connections from {}.",
@@ -75,7 +92,7 @@ impl Turns {
 impl Turn<'_> {
     pub(super) fn answered(self) {
         let mut allowance = self.turns.allowance.lock();
-        allowance.answered_at = Instant::now();
+        self.turns.progress.fetch_add(1, Relaxed);
         allowance.answers += 1;
         if allowance.allowed < self.turns.most && allowance.answers.is_multiple_of(ANSWERS_PER_RAISE) {
             allowance.allowed += 1;
