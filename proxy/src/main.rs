@@ -4,6 +4,7 @@ mod admin_client;
 mod bench;
 mod cache;
 mod index;
+mod job;
 mod logging;
 mod output;
 mod policy;
@@ -37,6 +38,9 @@ enum Command {
     Invalidate(cache::Args),
     /// Scan tar shards once, and write their index beside them
     Index(index::Args),
+    /// List, show and delete jobs
+    #[command(subcommand)]
+    Job(job::Command),
     /// Write, check and swap policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -69,6 +73,7 @@ fn run() -> anyhow::Result<()> {
             Command::Warm(args) => cache::warm(&args).await,
             Command::Invalidate(args) => cache::invalidate(&args).await,
             Command::Index(args) => index::run(&args).await,
+            Command::Job(command) => job::run(command).await,
             Command::Policy(command) => policy::run(command).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Topology(args) => {

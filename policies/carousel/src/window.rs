@@ -117,7 +117,8 @@ impl Sampling for Window {
     }
 }
 
-/// A group holds easy and hard samples alike, so losses play no part. Those away longest enter.
+/// A group holds easy and hard samples alike, so losses play no part. The unseen enter first, then
+/// those that another job is about to fetch, and then those away longest.
 impl Grouping for Window {
     fn plan_groups(&mut self, groups: &Groups) -> GroupPlan {
         let (epoch, size) = (&groups.epoch, u64::from(groups.samples()));
@@ -128,7 +129,7 @@ impl Grouping for Window {
         let mut rng = epoch.rng();
         let mut ties = epoch.rng();
         let chosen = pick(groups, if is_exact { size } else { entries } as u32, &mut rng, |group| {
-            ties.unit() - group.age.map_or(1e9, f64::from)
+            ties.unit() - group.age.map_or(1e9, f64::from) - group.shared.map_or(0.0, |_| 1e6)
         });
         let total: u64 = chosen.iter().map(|&id| groups.get(id).samples.len() as u64).sum();
         let mut entered = 0;

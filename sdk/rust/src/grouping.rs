@@ -29,6 +29,8 @@ pub struct Group {
     pub resident: bool,
     /// Whether it is cheap to fetch only after the group before it, as a part of a huge row group is.
     pub follows: bool,
+    /// Draws until the job that this one can keep step with is in the middle of it, if that is still to come.
+    pub shared: Option<u32>,
 }
 
 pub(crate) struct Facts {
@@ -48,6 +50,7 @@ pub struct Groups {
     /// The bytes of memory that the job may count on.
     pub room: u64,
     pub(crate) facts: Vec<Facts>,
+    pub(crate) shared: Vec<u32>,
 }
 
 impl Groups {
@@ -69,7 +72,16 @@ impl Groups {
     pub fn get(&self, id: Id) -> Group {
         let Facts { end, size, age, resident, follows } = self.facts[id as usize];
         let start = id.checked_sub(1).map_or(0, |before| self.facts[before as usize].end);
-        Group { id, samples: start..end, size, age: (age > 0).then_some(age.into()), resident, follows }
+        let shared = self.shared.get(id as usize).and_then(|wait| wait.checked_sub(1));
+        Group {
+            id,
+            samples: start..end,
+            size,
+            age: (age > 0).then_some(age.into()),
+            resident,
+            follows,
+            shared,
+        }
     }
 
     /// Every group, by id.

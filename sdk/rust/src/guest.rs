@@ -237,12 +237,14 @@ pub mod grouping {
             ages: Vec<u16>,
             resident: Vec<u8>,
             follows: Vec<u8>,
+            shared: Vec<u32>,
         ) {
             with(|this: &mut Self| {
                 this.visits = Vec::new();
                 for (at, count) in counts.into_iter().enumerate() {
                     this.groups.push(count, sizes[at], ages[at], resident[at] != 0, follows[at] != 0);
                 }
+                this.groups.shared.extend(shared);
             });
         }
 

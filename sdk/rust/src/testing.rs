@@ -181,6 +181,11 @@ impl<S: Grouping> GroupTrainer<S> {
         Self { sampler: S::new(setup, Job { samples: groups.samples(), epochs }), groups }
     }
 
+    /// Says in how many draws another job is in the middle of each group.
+    pub fn set_shared(&mut self, due: impl Fn(Id) -> Option<u32>) {
+        self.groups.shared = self.groups.iter().map(|group| due(group.id).map_or(0, |due| due + 1)).collect();
+    }
+
     /// Says which groups are cached.
     pub fn set_resident(&mut self, resident: impl Fn(Id) -> bool) {
         (0..).zip(&mut self.groups.facts).for_each(|(id, group)| group.resident = resident(id));

@@ -30,12 +30,14 @@ impl GroupPlan {
 }
 
 /// Picks the groups of lowest `rank` until they hold `samples`, and gives them in the order that is cheapest
-/// to fetch: the resident ones, and then the others, each in a random order that spans the job evenly. Groups
-/// that follow each other, and are equally old, go by the rank of the first and stay in order.
+/// to fetch. Those that another job is about to fetch come first, in its order. Then come the resident ones and
+/// then the others, each in a random order that spans the job evenly. Groups that follow each other, and are
+/// equally old, go by the rank of the first and stay in order.
 pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&Group) -> f64) -> Vec<Id> {
     let mut chains: Vec<(f64, Range<Id>)> = Vec::new();
     for group in groups.iter() {
-        let continues = |before: Group| !before.resident && !group.resident && before.age == group.age;
+        let is_apart = |group: &Group| group.resident || group.shared.is_some();
+        let continues = |before: Group| !is_apart(&before) && !is_apart(&group) && before.age == group.age;
         match chains.last_mut() {
             Some((_, chain)) if group.follows && continues(groups.get(group.id - 1)) => chain.end += 1,
             _ => chains.push((rank(&group), group.id..group.id + 1)),
@@ -44,6 +46,7 @@ pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&
     chains.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
 
     let mut left = samples;
+    let mut order = Vec::new();
     let mut resident = Vec::new();
     let mut fetched = Vec::new();
     for (_, chain) in chains {
@@ -52,18 +55,21 @@ pub fn pick(groups: &Groups, samples: u32, rng: &mut Rng, mut rank: impl FnMut(&
             left = left.saturating_sub(groups.get(end).samples.len() as u32);
             end += 1;
         }
-        if groups.get(chain.start).resident {
+        if groups.get(chain.start).shared.is_some() {
+            order.extend(chain.start..end);
+        } else if groups.get(chain.start).resident {
             resident.extend(chain.start..end);
         } else if end > chain.start {
             fetched.push(chain.start..end);
         }
     }
+    order.sort_unstable_by_key(|&id| groups.get(id).shared);
     resident.sort_unstable();
     fetched.sort_unstable_by_key(|chain| chain.start);
     spread(&mut resident, &mut Vec::new(), rng);
     spread(&mut fetched, &mut Vec::new(), rng);
 
-    let mut order = resident;
+    order.extend(resident);
     let mut open: Vec<Range<Id>> = Vec::new();
     loop {
         open.extend(fetched.drain(fetched.len().saturating_sub(CHAINS - open.len())..));

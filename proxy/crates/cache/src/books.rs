@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use awning_core::policy::{EntryId, Eviction, Fault, Hints};
 
@@ -14,11 +15,25 @@ pub struct Books<T> {
     entries: Vec<Option<Shared<T>>>,
     /// The identity of the policy that it runs.
     policy: u64,
+    renewal: Option<Renewal>,
+}
+
+/// A round of sending every entry's hint. It takes at most half of the keeper's time, so that misses go on.
+struct Renewal {
+    next_slot: usize,
+    slots_left: usize,
+    rests_until: Instant,
 }
 
 impl<T: Cached> Books<T> {
     pub fn new(hints: Arc<dyn Hints>) -> Self {
-        Self { index: Arc::new(Index::new()), ledger: Ledger::new(hints), entries: Vec::new(), policy: 0 }
+        Self {
+            index: Arc::new(Index::new()),
+            ledger: Ledger::new(hints),
+            entries: Vec::new(),
+            policy: 0,
+            renewal: None,
+        }
     }
 
     pub fn index(&self) -> &Arc<Index<T>> {
@@ -57,6 +72,7 @@ impl<T: Cached> Books<T> {
         std::iter::from_fn(|| hits.pop()).take(hits.len()).for_each(|id| self.ledger.hit(id));
         self.ledger.tell_hits();
         self.ledger.rehint(std::iter::from_fn(|| changed_samples.pop()).take(changed_samples.len()));
+        self.renew_hints();
     }
 
     /// Asks the policy for room for a key that is not cached. Gives the victims, and an id to `hold` or
@@ -115,8 +131,23 @@ impl<T: Cached> Books<T> {
         self.ledger.install(policy).map(|()| self.policy = identity)
     }
 
+    /// Sends the first piece now, and the others as it catches up.
     pub fn rehint_all(&mut self) {
-        self.ledger.rehint_all();
+        let next_slot = self.renewal.as_ref().map_or(0, |renewal| renewal.next_slot);
+        self.renewal =
+            Some(Renewal { next_slot, slots_left: self.ledger.slots(), rests_until: Instant::now() });
+        self.renew_hints();
+    }
+
+    fn renew_hints(&mut self) {
+        let Some(renewal) = self.renewal.take_if(|it| it.rests_until <= Instant::now()) else { return };
+        let (began, first) = (Instant::now(), renewal.next_slot);
+        let end = self.ledger.rehint_piece(first);
+        self.renewal = (renewal.slots_left > end - first).then(|| Renewal {
+            next_slot: if end == self.ledger.slots() { 0 } else { end },
+            slots_left: renewal.slots_left - (end - first),
+            rests_until: Instant::now() + began.elapsed(),
+        });
     }
 
     /// The identity of a policy that was dropped and its fault, once.

@@ -238,6 +238,18 @@ impl Ledger {
         self.send_hints(&self.live().map(|(id, _)| id).collect::<Vec<_>>());
     }
 
+    pub(crate) fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Sends the hints of one piece of the slots, from this one on, and gives the slot after them.
+    pub(crate) fn rehint_piece(&mut self, first: usize) -> usize {
+        let end = self.slots.len().min(first + PIECE);
+        let live = (first..end).filter(|&at| self.slots[at].size > 0);
+        self.send_hints(&live.map(|at| at as EntryId).collect::<Vec<_>>());
+        end
+    }
+
     fn send_hints(&mut self, ids: &[EntryId]) {
         for piece in ids.chunks(PIECE) {
             let hint = |&id: &EntryId| (id, self.hints.hint(self.sample(id)));

@@ -114,6 +114,8 @@ pub struct GroupInput<'a> {
     pub ages: &'a [u16],
     pub resident: &'a [u8],
     pub follows: &'a [u8],
+    /// May be empty.
+    pub shared: &'a [u32],
 }
 
 /// A group's draws, spread evenly over `stay` rounds from the round `enter` on.

@@ -23,8 +23,8 @@ use crate::{Peers, remote};
 const WINDOW_BYTES: u64 = 8 << 20;
 const WINDOW_ITEMS: u64 = 256;
 
-/// Hears of each item that is read: its bucket, key, source and length.
-pub type ItemLog = Box<dyn Fn(&str, &str, Source, u64) + Send + Sync>;
+/// Hears of each item that is read: its job, bucket, key, source and length.
+pub type ItemLog = Box<dyn Fn(Option<&str>, &str, &str, Source, u64) + Send + Sync>;
 
 enum Item {
     Here(Begun),
@@ -140,7 +140,7 @@ impl Batch {
             }
             Items::Samples { job, ids, .. } => {
                 let before = window.len();
-                feeder.wake(job);
+                feeder.table.wake(job, &feeder.tiers);
                 let schedule = job.schedule();
                 let mut reads = feeder.reads(job);
                 for &id in &ids[positions] {
@@ -202,6 +202,7 @@ impl Batch {
                 if let Some(shards) = job.dataset.shards()
                     && matches!(error.kind(), ErrorKind::Changed | ErrorKind::OutOfRange) =>
             {
+                self.feeder.table.forget_listings(&job.dataset.bucket, |_| true);
                 shards.changed(ids[position])
             }
             (Err(error), _) => error,
@@ -217,7 +218,13 @@ impl Batch {
         self.feeder.tiers.counts().add(source, length);
         self.reads[source as usize] += 1;
         if let Some(log) = &self.log {
-            log(self.items.bucket(), &self.items.key(position), source, length);
+            log(
+                self.items.job().map(|job| job.name.as_str()),
+                self.items.bucket(),
+                &self.items.key(position),
+                source,
+                length,
+            );
         }
         self.item_size = (self.item_size * 7 + length.min(WINDOW_BYTES)) / 8;
     }

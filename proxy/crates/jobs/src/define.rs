@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::{Error, Result, blocking, spawn, to_the_end};
+use awning_reader::Reader;
 use awning_tiers::Tiers;
 
 use crate::api::{Format, JobReply, JobRequest};
-use crate::dataset::KeyList;
+use crate::dataset::{Dataset, KeyList};
 use crate::index::{Budget, Indexer};
-use crate::job::{Definition, Identity, Job, Sampling};
+use crate::job::{Definition, Identity, Job, Sampling, names_holder};
 use crate::journal::Journal;
+use crate::listed::Wanted;
 use crate::replica::Replicas;
 use crate::sampler::Samplers;
 use crate::table::{Existing, Pending};
@@ -26,6 +28,7 @@ pub(crate) struct Definer {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
+    pub(crate) reader: Arc<Reader>,
     pub(crate) indexer: Indexer,
 }
 
@@ -131,7 +134,7 @@ impl Definer {
                 let most_scored = budget.most_scored();
                 Arc::new(blocking(move || parent.dataset.subset(&subset, most_scored)).await?)
             }
-            (None, _) => Arc::new(self.indexer.index(&mut request, budget).await?),
+            (None, _) => self.index(&mut request, budget).await?,
         };
         let JobRequest { job: name, epochs, seed, params, .. } = request;
         if !dataset.is_scored {
@@ -145,6 +148,38 @@ impl Definer {
         let definition = Definition { name, owner, identity, epochs, seed, sampling };
         let now = self.table.clock.now();
         blocking(move || Ok(Job::new(definition, dataset, params, now))).await
+    }
+
+    /// Only a holder takes an earlier listing. Any other job gets the samples that the origin has now.
+    async fn index(&self, request: &mut JobRequest, budget: Budget) -> Result<Arc<Dataset>> {
+        if !names_holder(&request.job) || request.keys.is_some() {
+            return self.indexer.index(request, budget).await.map(Arc::new);
+        }
+        let JobRequest {
+            bucket,
+            prefix,
+            manifest,
+            suffixes,
+            format,
+            columns,
+            length,
+            dtype,
+            stride,
+            index,
+            rules,
+            ..
+        } = &*request;
+        let fields =
+            (bucket, prefix, manifest, suffixes, format, columns, length, dtype, stride, index, rules);
+        let fields = serde_json::to_vec(&(fields, budget.is_confined)).map_err(Error::internal)?;
+        let wanted = Wanted {
+            hash: twox_hash::XxHash3_128::oneshot(&fields),
+            bucket: bucket.clone().unwrap_or_default(),
+            prefix: prefix.clone().unwrap_or_default(),
+        };
+        let freshness = self.reader.freshness();
+        let times = (freshness.since(), freshness.now());
+        self.table.listed.get_or_index(wanted, times, self.indexer.index(request, budget)).await
     }
 }
 

@@ -20,7 +20,7 @@ const HORIZON: (Duration, u32) = (Duration::from_secs(10), 8);
 /// In draws. The most is raised to twice the prefetches that run at once, and memory may allow fewer.
 const WINDOW: RangeInclusive<u64> = 64..=2048;
 /// A plain GET counts for a plan only if it is due within this many draws.
-const NEAR: u64 = 1 << 16;
+const NEAR: u32 = 1 << 16;
 /// The most pieces of a row group that are begun because a later one is needed.
 const MOST_PREDECESSORS: usize = 64;
 
@@ -47,12 +47,20 @@ pub(crate) struct Feeder {
 impl Feeder {
     pub(crate) fn note_reading(&self, job: &Job, draws: usize) {
         job.tally.note_reading(self.table.clock.now(), draws);
-        self.wake(job);
+        self.table.wake(job, &self.tiers);
     }
 
-    pub(crate) fn wake(&self, job: &Job) {
-        if job.tally.wake() {
-            self.tiers.record_all_hints();
+    /// Takes the cache from the jobs that have stopped, and says whether there were any.
+    pub(crate) fn fade(&self) -> bool {
+        let stopped = self.table.claims.fade(&self.table.clock);
+        stopped.iter().for_each(|job| self.recall_prefetches(job));
+        !stopped.is_empty()
+    }
+
+    pub(crate) fn recall_prefetches(&self, job: &Job) {
+        if let Some(schedule) = job.schedule() {
+            self.reader.recall_prefetches(&job.tally.account);
+            schedule.prefetch_again();
         }
     }
 
@@ -100,6 +108,16 @@ impl Feeder {
             return (self.alone(shards, id), false);
         };
         let (span, wanted) = (shards.group(group), shards.range(id));
+        // Until all jobs have planned for their shares, a window may not fit. A group that is lost again and
+        // again would then be fetched for each of its samples.
+        let is_crowded = self.table.claims.readers() > 1 && !shards.is_decoded();
+        if is_crowded
+            && !visits.is_unread(group)
+            && self.reader.lacks(&span, &wanted)
+            && visits.note_loss(group)
+        {
+            return (self.alone(shards, id), false);
+        }
         let samples = shards.groups.samples(group).len() as u32;
         let is_first = visits.take_unread(group, samples, || self.reader.tier_of(&span, &wanted).is_some());
         (Location::Within { span, wanted, with_rest: true }, is_first)
@@ -132,7 +150,7 @@ impl Feeder {
     }
 
     pub(crate) fn prefetch(&self, job: &Job, schedule: Option<&Schedule>) {
-        let room = self.reader.prefetch_room() / self.table.readers();
+        let room = self.reader.prefetch_room() / self.table.claims.readers();
         let Some(schedule) = schedule.filter(|_| room > 0) else { return };
         let (at_once, delay) = self.reader.prefetch_pace();
         let paced = job.tally.pace() as f64 * HORIZON.0.max(HORIZON.1 * delay).as_secs_f64();
@@ -161,12 +179,12 @@ impl Feeder {
     /// A plain GET names no job, so it counts for the one that was about to read that object.
     #[inline]
     pub(crate) fn note_read(&self, hash: u64) {
-        let jobs = self.table.all();
+        let jobs = self.table.claims.jobs();
         let planned = jobs.iter().filter_map(|job| {
             let id = job.dataset.made_index()?.find(hash)?;
             let wait = job.with_schedule(|schedule| {
                 let (_, due) = schedule.samples.as_ref().filter(|_| !schedule.is_finished())?.uses(id)?;
-                Some(due.saturating_sub(schedule.now()))
+                Some(due.saturating_sub(schedule.read()))
             })?;
             Some((wait, job, id))
         });

@@ -27,8 +27,8 @@ impl Follower {
             self.schedule(ownership, job, plan, deal);
             let followed = Some(Followed { epoch: plan.epoch, start: deal.start, world: deal.world });
             job.publish_settings(ownership, Settings { followed, ..Settings::clone(&job.settings()) });
-        } else if job.tally.wake() {
-            self.tiers.record_all_hints();
+        } else {
+            self.table.wake(job, &self.tiers);
         }
     }
 
@@ -48,10 +48,9 @@ impl Follower {
         let foreign_sample = |id| is_foreign(dataset.place(id));
         let foreign_group =
             |group| dataset.shards().is_some_and(|shards| is_foreign(shards.index.hash(group)));
-        let now = self.table.all().iter().filter_map(|job| job.with_schedule(|it| Some(it.now()))).max();
         let following = Following {
             deal,
-            begins: now.unwrap_or(0),
+            begins: self.table.claims.now(),
             samples: dataset.scored_len(),
             groups: &dataset.groups(),
             needs_groups: dataset.shards().is_some_and(|shards| shards.is_decoded()),
@@ -64,6 +63,6 @@ impl Follower {
         }
         job.publish_schedule(ownership, Some(Arc::new(schedule)));
         job.tally.wake();
-        self.tiers.record_all_hints();
+        self.table.renew_claims(&self.tiers);
     }
 }

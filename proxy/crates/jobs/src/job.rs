@@ -1,6 +1,7 @@
 //! A named job: its definition, its samples, and what it publishes for readers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -14,6 +15,13 @@ use tokio::sync::OwnedMutexGuard;
 use crate::dataset::Dataset;
 use crate::saved::Saved;
 use crate::tally::Tally;
+
+/// A job whose name starts so only holds a dataset for others, until it plans.
+const HOLDER: &str = "dataset:";
+
+pub(crate) fn names_holder(job: &str) -> bool {
+    job.starts_with(HOLDER)
+}
 
 pub(crate) fn log_name(job: &str) -> String {
     format!("job-{:032x}", twox_hash::XxHash3_128::oneshot(job.as_bytes()))
@@ -138,6 +146,15 @@ impl Job {
         self.settings.load().followed
     }
 
+    pub(crate) fn is_holder(&self) -> bool {
+        names_holder(&self.name) && self.schedule.load().is_none()
+    }
+
+    pub(crate) fn has_data_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.dataset, &other.dataset);
+        ours.fingerprint == theirs.fingerprint && ours.bucket == theirs.bucket
+    }
+
     pub(crate) fn schedule(&self) -> Option<Arc<Schedule>> {
         self.schedule.load_full()
     }
@@ -163,9 +180,11 @@ impl Job {
 
     /// For the hash of a sample's own entry, or of a group. A sample that is a whole group has both.
     pub(crate) fn hint(&self, hash: u64) -> Hint {
-        let planned = |uses: &dyn Fn(&Schedule) -> Option<(u32, u64)>| {
-            let (uses, next_use) = self.with_schedule(uses).filter(|_| !self.tally.is_asleep())?;
-            Some(Hint { uses, next_use, ..Hint::NONE })
+        let planned = |uses: &dyn Fn(&Schedule) -> Option<(u32, u32)>| {
+            self.with_schedule(|schedule| {
+                let (uses, position) = uses(schedule).filter(|_| !self.tally.is_asleep())?;
+                Some(Hint { uses, next_use: schedule.time_of(position), ..Hint::NONE })
+            })
         };
         let mut hint = Hint::NONE;
         if let Some(id) = self.dataset.made_index().and_then(|index| index.find(hash)) {
@@ -187,6 +206,14 @@ impl Job {
         let (count, kept) = self.facts.plans();
         let unsaved = count.saturating_sub(self.saved.lock().plans) as usize;
         kept.iter().rev().skip(unsaved).any(|plan| plan.epoch == epoch)
+    }
+
+    /// What all its samples would cost the cache.
+    pub(crate) fn size(&self) -> u64 {
+        match self.dataset.shards() {
+            Some(shards) => shards.groups.sizes.iter().map(|&size| u64::from(size)).sum(),
+            None => self.sample_cost.load(Relaxed).saturating_mul(self.dataset.len() as u64),
+        }
     }
 
     /// Its share of `--job-memory` beside the dataset.

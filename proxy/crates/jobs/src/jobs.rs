@@ -67,7 +67,7 @@ impl Jobs {
         count_losses(0, 0);
         // Every node would hear of each index in a cluster's logs.
         let index_logs = logs.clone().filter(|_| leadership.is_none());
-        let samplers = Arc::new(Samplers(policies.clone()));
+        let samplers = Arc::new(Samplers { policies: policies.clone(), table: table.clone() });
         let loader =
             Arc::new(Loader { table: table.clone(), policies, aim: group_aim(tiers.memory_capacity()) });
         let journal = Arc::new(Journal { table: table.clone(), logs, leadership, loader });
@@ -82,6 +82,7 @@ impl Jobs {
             replicas: replicas.clone(),
             samplers: samplers.clone(),
             tiers: tiers.clone(),
+            reader: reader.clone(),
             indexer: Indexer::new(reader.clone(), tiers.clone(), table.limits.memory / 4, index_logs),
         });
         let planner = Arc::new(Planner {
@@ -173,11 +174,12 @@ impl Jobs {
         Document::json(200, &job.tally.counts(&self.table.clock))
     }
 
-    /// The job's planned uses stop counting until it plans or reads again.
+    /// The job's planned uses stop counting until it plans or reads again, and its prefetches are dropped.
     pub async fn close(&self, caller: &Caller<'_>, request: &JobName) -> Result<Document> {
         let job = self.replicas.job(caller, &request.job, None).await?;
         if job.tally.close() {
-            self.tiers.record_all_hints();
+            self.feeder.recall_prefetches(&job);
+            self.table.renew_claims(&self.tiers);
         }
         Document::json(200, &job.tally.counts(&self.table.clock))
     }
@@ -210,9 +212,10 @@ impl Jobs {
     /// Ends lapsed leases and idle jobs, and stores the latest reports. Call it about once a second.
     pub async fn keep_up(&self) {
         self.direct.leases.end_lapsed();
-        self.table.take_paces();
-        if self.table.expire() {
-            self.tiers.record_all_hints();
+        let claims = &self.table.claims;
+        claims.take_paces(&self.table.clock);
+        if self.table.expire() | self.feeder.fade() || claims.have_drifted() {
+            self.table.renew_claims(&self.tiers);
         }
         self.save().await;
     }
@@ -229,9 +232,9 @@ impl Jobs {
         JobStatus::of(job, self.samplers.of_job(job), self.journal.leadership.as_deref(), &self.table.clock)
     }
 
-    /// Most recently used first. Blocks.
+    /// Most recently used first, without those that only hold a dataset. Blocks.
     pub fn statuses(&self) -> Vec<JobStatus> {
-        let mut jobs = self.table.all().to_vec();
+        let mut jobs: Vec<_> = self.table.all().iter().filter(|job| !job.is_holder()).cloned().collect();
         jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.tally.used_at()));
         jobs.iter().map(|job| self.status(job)).collect()
     }

@@ -1,12 +1,11 @@
 //! `/plan`: gathers what a sampler must know of the cache and of other jobs, and deals the result.
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::{Draws, SampleId};
 use awning_core::{Error, Result, blocking};
-use awning_sampling::{Deal, GroupRequest, Places, Plan, PlanError, Runs};
+use awning_sampling::{Deal, GroupRequest, INSTALLED, Places, Plan, PlanError, Runs};
 use awning_tiers::Tiers;
 use serde_json::json;
 
@@ -16,13 +15,12 @@ use crate::follow::Follower;
 use crate::job::{Job, Sampling};
 use crate::journal::Journal;
 use crate::sampler::Samplers;
+use crate::shares::Company;
 use crate::{Caller, Document, Holdings, JobTable, Peers, holdings};
 
 const MAX_WORLD: u32 = 1 << 20;
 /// The most draws in a piece of a job that is too large to list.
 const MAX_PIECE: u32 = 1 << 24;
-/// A job that has called or read this recently competes for the cache.
-const ACTIVE: Duration = Duration::from_secs(60);
 
 fn refusal(error: PlanError) -> Error {
     let (status, code) = match error {
@@ -190,13 +188,14 @@ impl Planner {
         let dataset = &job.dataset;
         let resident = flags(&holdings.resident, dataset.scored_len());
         let resident_groups = flags(&holdings.groups, job.facts.shape.groups as usize);
-        let rivals = self.rivals(job);
-        // Jobs on the same objects can share one part of the cache. Each job in shards has its own window.
-        let datasets: HashSet<_> =
-            rivals.iter().map(|it| &it.dataset.fingerprint).chain([&dataset.fingerprint]).collect();
-        let cached = resident.iter().filter(|&&flag| flag == 1).count() as u64;
-        let fit = (holdings.room / datasets.len() as u64).max(cached);
-        let room = holdings.memory / (1 + rivals.len() as u64);
+        let company = Company::of(job, self.table.claims.awake(), &self.table.clock);
+        let cost = job.sample_cost.load(Relaxed);
+        let mut fit = company.share(holdings.room.saturating_mul(cost)) / cost;
+        let cached = resident.iter().filter(|&&flag| flag == 1).count();
+        if company.is_empty() || cached == dataset.len() {
+            fit = fit.max(cached as u64);
+        }
+        let (room, shared_groups) = (company.share(holdings.memory), company.shared_groups());
 
         let mut homes =
             holdings::homes(places, &self.tiers, self.peers.as_deref()).filter(|_| dataset.is_scored);
@@ -211,23 +210,15 @@ impl Planner {
             world: deal.world,
             fit: fit.try_into().unwrap_or(u32::MAX),
             resident: &resident,
-            shared: &shared_uses(job, &rivals),
+            shared: &company.shared_samples(),
             places: places.as_ref(),
-            groups: dataset.shards().map(|_| GroupRequest { room, resident: &resident_groups }),
+            groups: dataset.shards().map(|_| GroupRequest {
+                room,
+                resident: &resident_groups,
+                shared: &shared_groups,
+            }),
         };
         job.facts.plan(&request, &self.samplers.of_job(job))
-    }
-
-    /// The other jobs that are in mid-epoch with a sampler that counts on the cache.
-    fn rivals(&self, job: &Job) -> Vec<Arc<Job>> {
-        let is_rival = |other: &&Arc<Job>| {
-            other.name != job.name
-                && !matches!(other.sampling, Sampling::Uniform)
-                && !other.tally.is_asleep()
-                && !self.table.clock.has_passed(ACTIVE, other.tally.used_at())
-                && other.schedule().is_some_and(|schedule| !schedule.is_finished())
-        };
-        self.table.all().iter().filter(is_rival).cloned().collect()
     }
 }
 
@@ -246,32 +237,11 @@ fn read_plan(
     };
     let listed = ids.len();
     let draws = Draws { ids, weights: weights.unwrap_or_default() };
-    Plan::new(epoch, "installed".to_owned(), samples, draws, listed, Runs::default())
+    Plan::new(epoch, INSTALLED.to_owned(), samples, draws, listed, Runs::default())
 }
 
 fn flags(ids: &[u32], len: usize) -> Vec<u8> {
     let mut flags = vec![0; len];
     ids.iter().for_each(|&id| flags[id as usize] = 1);
     flags
-}
-
-/// For each sample, one more than the draws until a rival reads it, or 0. Empty if that is 0 for all.
-fn shared_uses(job: &Job, rivals: &[Arc<Job>]) -> Vec<u32> {
-    let mut shared = Vec::new();
-    for rival in rivals.iter().filter(|rival| rival.dataset.bucket == job.dataset.bucket) {
-        let Some(schedule) = rival.schedule() else { continue };
-        let Some((samples, index)) = schedule.samples.as_ref().zip(job.dataset.made_index()) else {
-            continue;
-        };
-        for id in 0..job.dataset.scored_len() as SampleId {
-            let theirs = rival.dataset.index().find(index.hash(id));
-            if let Some((_, due)) = theirs.and_then(|theirs| samples.uses(theirs)) {
-                shared.resize(job.dataset.len(), 0);
-                let wait = due.saturating_sub(schedule.now()) as u32 + 1;
-                let earlier = shared[id as usize];
-                shared[id as usize] = if earlier == 0 { wait } else { earlier.min(wait) };
-            }
-        }
-    }
-    shared
 }

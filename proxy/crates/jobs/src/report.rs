@@ -110,6 +110,9 @@ impl Reporter {
         if !dataset.is_scored {
             return Ok(0);
         }
+        if !job.tally.is_closed() {
+            self.table.wake(job, &self.tiers);
+        }
         if job.facts.report(&report, &self.samplers.of_job(job)) {
             let keeps_samples = job.schedule().is_some_and(|schedule| schedule.plan().runs.keeps_samples);
             for &id in &report.ids {

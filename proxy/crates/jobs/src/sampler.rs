@@ -1,15 +1,20 @@
 //! Which policy samples for a job, and with which parameters.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::{Fault, Given, JobShape, Policy, Sampler};
 use awning_core::{Error, Result, blocking};
 use awning_sampling::SamplerSource;
 
-use crate::Policies;
 use crate::job::{Job, Sampling};
+use crate::{JobTable, Policies};
 
-pub(crate) struct Samplers(pub(crate) Arc<dyn Policies>);
+#[derive(Clone)]
+pub(crate) struct Samplers {
+    pub(crate) policies: Arc<dyn Policies>,
+    pub(crate) table: Arc<JobTable>,
+}
 
 /// The sampler that a job should have just now.
 pub(crate) struct Choice {
@@ -19,7 +24,9 @@ pub(crate) struct Choice {
     /// The identity of the policy in force if that is the one, before the job's own parameters.
     active: Option<u64>,
     shape: JobShape,
-    policies: Arc<dyn Policies>,
+    /// `None` for the readers of a bucket who have no job.
+    job: Option<String>,
+    samplers: Samplers,
 }
 
 impl SamplerSource for Choice {
@@ -36,15 +43,36 @@ impl SamplerSource for Choice {
     }
 
     fn failed(&self, fault: Fault) {
-        tracing::error!(policy = self.name(), %fault, "a job's sampler failed; it shuffles uniformly until it gets another");
-        self.policies.report_fault(self.active.unwrap_or(0), fault);
+        let (policy, job) = (self.name(), self.job.as_deref());
+        tracing::error!(policy, job, %fault, "a job's sampler failed; it shuffles uniformly until it gets another");
+        let blamed = self.active.filter(|&active| self.samplers.fails_for_all(active, job));
+        self.samplers.policies.report_fault(blamed.unwrap_or(0), fault);
     }
 }
 
 impl Samplers {
+    /// Notes that the policy in force failed on a job, and says whether the fault is the policy's. It may be the
+    /// job's own if that has parameters, or while another job gets on with the policy.
+    fn fails_for_all(&self, active: u64, job: Option<&str>) -> bool {
+        if let Some(job) = job.and_then(|name| self.table.find(name)) {
+            if !job.settings().params.is_empty() {
+                return false;
+            }
+            job.tally.failed_under.store(active, Relaxed);
+        }
+        let relies_on_it =
+            |job: &&Arc<Job>| matches!(job.sampling, Sampling::Follow) && !job.tally.is_closed();
+        self.table
+            .claims
+            .jobs()
+            .iter()
+            .filter(relies_on_it)
+            .all(|job| job.tally.failed_under.load(Relaxed) == active)
+    }
+
     fn base(&self, sampling: &Sampling) -> Option<Arc<dyn Policy>> {
         match sampling {
-            Sampling::Follow => self.0.active(),
+            Sampling::Follow => self.policies.active(),
             Sampling::Uniform => None,
             Sampling::Pinned(policy) => Some(policy.clone()),
         }
@@ -56,21 +84,24 @@ impl Samplers {
             base.as_ref().filter(|_| matches!(sampling, Sampling::Follow)).map(|base| base.identity());
         let (policy, ignored) = base.map(|base| base.adapted(params)).unzip();
         let ignored = ignored.unwrap_or_else(|| params.keys().cloned().collect());
-        Choice { policy, ignored, active, shape, policies: self.0.clone() }
+        Choice { policy, ignored, active, shape, job: None, samplers: self.clone() }
     }
 
     pub(crate) fn of_job(&self, job: &Job) -> Choice {
-        self.choice(&job.sampling, &job.settings().params, job.facts.shape)
+        Choice {
+            job: Some(job.name.clone()),
+            ..self.choice(&job.sampling, &job.settings().params, job.facts.shape)
+        }
     }
 
     /// What a request's `sampling` names.
     pub(crate) async fn choose(&self, name: &str, params: &Given) -> Result<Sampling> {
-        let sampling = match (name, self.0.active().filter(|active| active.name() == name)) {
+        let sampling = match (name, self.policies.active().filter(|active| active.name() == name)) {
             ("policy", _) => Sampling::Follow,
             ("uniform", _) => Sampling::Uniform,
             (_, Some(active)) => Sampling::Pinned(active),
             (name, None) => {
-                let (policies, name) = (self.0.clone(), name.to_owned());
+                let (policies, name) = (self.policies.clone(), name.to_owned());
                 let unknown = |error: Error| {
                     Error::invalid(format!(
                         "sampling is \"policy\", \"uniform\" or a policy's name, but {}",

@@ -29,7 +29,7 @@ pub struct JobStatus {
     /// The address of the node that leads it.
     leader: Option<String>,
     #[serde(flatten)]
-    counts: Counts,
+    pub counts: Counts,
 }
 
 impl JobStatus {

@@ -2,8 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,16 +12,16 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use crate::Caller;
+use crate::claims::Claims;
 use crate::implicit::{Implicit, MAX_IMPLICIT_JOBS};
 use crate::job::{Identity, Job, Ownership};
+use crate::listed::Listed;
 use crate::progress::Progress;
+use crate::room::{IDLE, giving_way};
 
 const MAX_INDEXING: usize = 64;
 /// Jobs whose logs' names fall in one stripe share an ownership.
 const STRIPES: usize = 256;
-/// A job that has been idle for this long stops holding the cache with its planned uses, and gives way to a
-/// new one when memory is short.
-const IDLE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -73,13 +71,14 @@ type PendingJobs = HashMap<String, Arc<Pending>>;
 pub struct JobTable {
     /// Each is replaced as a whole, so that hits and keepers read them without a lock.
     named: ArcSwap<Vec<Arc<Job>>>,
+    by_name: ArcSwap<HashMap<String, Arc<Job>>>,
     implicit: ArcSwap<Vec<Arc<Implicit>>>,
-    /// Its lock is also held for each change to the two lists.
+    /// Its lock is also held for each change to those.
     pending: Mutex<PendingJobs>,
     /// Each task that indexes holds a clone. While none does, a batch need not take their lock.
     indexing: Arc<()>,
-    /// How many jobs were reading at the last upkeep.
-    readers: AtomicU64,
+    pub(crate) claims: Claims,
+    pub(crate) listed: Listed,
     ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
     /// The logs of jobs that were forgotten, which are still to be removed.
     pub(crate) orphans: Mutex<Vec<String>>,
@@ -93,12 +92,12 @@ pub(crate) fn unknown_job(name: &str) -> Error {
 
 impl Hints for JobTable {
     fn hint(&self, sample: u64) -> Hint {
-        let hint = self.named.load().iter().fold(Hint::NONE, |hint, job| hint.merge(job.hint(sample)));
+        let hint = self.claims.jobs().iter().fold(Hint::NONE, |hint, job| hint.merge(job.hint(sample)));
         self.implicit.load().iter().fold(hint, |hint, job| hint.merge(job.hint(sample)))
     }
 
     fn is_stranger(&self, sample: u64) -> bool {
-        let jobs = self.named.load();
+        let jobs = self.claims.jobs();
         let is_in_use = jobs.iter().any(|job| !job.tally.is_asleep() && job.tally.has_read())
             || !self.implicit.load().is_empty();
         let has_it =
@@ -112,10 +111,12 @@ impl JobTable {
     pub fn new(limits: Limits, clock: Clock) -> Arc<Self> {
         Arc::new(Self {
             named: ArcSwap::default(),
+            by_name: ArcSwap::default(),
             implicit: ArcSwap::default(),
             pending: Mutex::default(),
             indexing: Arc::default(),
-            readers: AtomicU64::new(0),
+            claims: Claims::default(),
+            listed: Listed::default(),
             ownerships: (0..STRIPES).map(|_| Arc::default()).collect(),
             orphans: Mutex::default(),
             limits,
@@ -129,7 +130,32 @@ impl JobTable {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<Arc<Job>> {
-        self.all().iter().find(|job| job.name == name).cloned()
+        self.by_name.load().get(name).cloned()
+    }
+
+    fn publish(&self, jobs: Vec<Arc<Job>>) {
+        self.by_name.store(Arc::new(jobs.iter().map(|job| (job.name.clone(), job.clone())).collect()));
+        self.named.store(Arc::new(jobs));
+        self.claims.choose(&self.named);
+    }
+
+    /// Call it after a job has woken, fallen asleep or begun to follow a plan.
+    pub(crate) fn renew_claims(&self, tiers: &Tiers) {
+        self.claims.choose(&self.named);
+        self.claims.retime();
+        tiers.record_all_hints();
+    }
+
+    #[inline]
+    pub(crate) fn wake(&self, job: &Job, tiers: &Tiers) {
+        if job.tally.wake() {
+            self.renew_claims(tiers);
+        }
+    }
+
+    /// For a write to a bucket. `is_affected` is asked of each prefix that a dataset was listed under.
+    pub fn forget_listings(&self, bucket: &str, is_affected: impl Fn(&str) -> bool) {
+        self.listed.forget(bucket, is_affected);
     }
 
     pub(crate) fn with_log(&self, log: &str) -> Option<Arc<Job>> {
@@ -169,8 +195,7 @@ impl JobTable {
     /// Puts a job, or none, in place of the one that has this log.
     pub(crate) fn replace(&self, log: &str, job: Option<Arc<Job>>) {
         let _changing = self.pending.lock();
-        let jobs = self.all().iter().filter(|job| job.log != log).cloned().chain(job).collect();
-        self.named.store(Arc::new(jobs));
+        self.publish(self.all().iter().filter(|job| job.log != log).cloned().chain(job).collect());
     }
 
     /// The job that a definition repeats. `None` if it may make a new one.
@@ -254,7 +279,7 @@ impl JobTable {
         self.pending.lock().remove(name).is_some()
     }
 
-    /// Puts a job that has been indexed in place of any old one. Idle jobs give way if it needs their room.
+    /// Puts a job that has been indexed in place of any old one. Others may give way if it needs their room.
     pub(crate) fn admit(&self, job: &Arc<Job>, pending: &Arc<Pending>, tiers: &Tiers) -> Result<()> {
         let mut table = self.pending.lock();
         if !table.get(&job.name).is_some_and(|current| Arc::ptr_eq(current, pending)) {
@@ -265,32 +290,33 @@ impl JobTable {
             ));
         }
         let before = self.named.load_full();
-        let mut jobs: Vec<_> =
-            before.iter().filter(|other| other.name != job.name).chain([job]).cloned().collect();
-        jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.tally.used_at()));
-        let needed = |jobs: &[Arc<Job>]| self.memory(jobs) + tiers.policy_memory();
+        let mut jobs: Vec<_> = before.iter().filter(|other| other.name != job.name).cloned().collect();
         let most = self.limits.jobs;
         let mut gone = Vec::new();
-        while jobs.len() > most || needed(&jobs) > self.limits.memory {
-            let is_idle = |other: &mut Arc<Job>| {
-                !Arc::ptr_eq(other, job) && self.clock.has_passed(IDLE, other.tally.used_at())
-            };
-            match jobs.pop_if(is_idle) {
-                Some(idle) => gone.push(idle),
-                None if jobs.len() > most => {
-                    return Err(Error::too_large(format!(
+        loop {
+            let needed = self.memory(jobs.iter().chain([job])) + tiers.policy_memory();
+            let leaving = if jobs.len() >= most {
+                let full = || {
+                    Error::too_large(format!(
                         "there are {most} jobs already; delete some, or raise --max-jobs"
-                    )));
-                }
-                None => return Err(self.limits.over_budget(needed(&jobs))),
-            }
+                    ))
+                };
+                giving_way(&jobs, job, &self.clock, |_| 1).ok_or_else(full)?
+            } else if needed > self.limits.memory {
+                giving_way(&jobs, job, &self.clock, |job| job.memory() + job.dataset.memory())
+                    .ok_or_else(|| self.limits.over_budget(needed))?
+            } else {
+                break;
+            };
+            gone.push(jobs.swap_remove(leaving));
         }
-        for idle in gone {
-            tracing::info!(job = idle.name, "forgetting an idle job to make room");
-            self.orphans.lock().push(idle.log.clone());
+        jobs.push(job.clone());
+        for old in gone {
+            tracing::info!(job = old.name, "forgetting a job to make room");
+            self.orphans.lock().push(old.log.clone());
         }
         let some_went = jobs.len() <= before.len();
-        self.named.store(Arc::new(jobs));
+        self.publish(jobs);
         table.remove(&job.name);
         if some_went {
             tiers.record_all_hints();
@@ -299,26 +325,12 @@ impl JobTable {
     }
 
     /// What these jobs and the implicit ones take of `--job-memory`.
-    fn memory(&self, jobs: &[Arc<Job>]) -> u64 {
+    fn memory<'a>(&self, jobs: impl Iterator<Item = &'a Arc<Job>>) -> u64 {
         let mut counted = HashSet::new();
         let of_job = |job: &Arc<Job>| {
             job.memory() + if counted.insert(Arc::as_ptr(&job.dataset)) { job.dataset.memory() } else { 0 }
         };
-        jobs.iter().map(of_job).sum::<u64>()
-            + self.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
-    }
-
-    /// Measures each job's pace. Call it about once a second.
-    pub(crate) fn take_paces(&self) {
-        let jobs = self.all();
-        jobs.iter().for_each(|job| job.tally.take_pace());
-        self.readers
-            .store(jobs.iter().filter(|job| job.tally.is_active(&self.clock)).count() as u64, Relaxed);
-    }
-
-    /// The jobs that share the room for prefetch. At least 1.
-    pub(crate) fn readers(&self) -> u64 {
-        self.readers.load(Relaxed).max(1)
+        jobs.map(of_job).sum::<u64>() + self.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
     }
 
     /// Forgets or puts to sleep the jobs that have been idle for long, and says whether any was.

@@ -1,5 +1,6 @@
 //! When a job was last heard from, and what its reads have cost. Reads update it without a lock.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -12,7 +13,8 @@ use serde::Serialize;
 
 /// A job that has read this recently is active.
 const ACTIVE: Duration = Duration::from_secs(5);
-
+/// A job whose reads have lately been this far apart is given twice as long before it counts as stopped.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// Stands for a job's draws a second until they have been counted.
 const FIRST_PACE: u64 = 1000;
 
@@ -21,6 +23,8 @@ pub(crate) struct Tally {
     /// When a trainer last called or read.
     used_at: AtomicU64,
     read_at: AtomicU64,
+    /// The longest time between its reads, of late.
+    pause: AtomicU64,
     /// Whether its planned uses have stopped counting.
     is_asleep: AtomicBool,
     is_closed: AtomicBool,
@@ -30,17 +34,20 @@ pub(crate) struct Tally {
     /// Draws since its pace was last taken, and the draws a second that it has lately reached.
     drawn: AtomicU64,
     pace: AtomicU64,
+    /// The identity of the last policy in force whose sampler failed on it.
+    pub(crate) failed_under: AtomicU64,
     pub(crate) account: Arc<Account>,
 }
 
 /// On this node, since the job began or the node started.
-#[derive(Serialize)]
-pub(crate) struct Counts {
+#[derive(Default, Serialize)]
+pub struct Counts {
     state: &'static str,
-    reads: serde_json::Map<String, serde_json::Value>,
-    origin_bytes: u64,
-    origin_requests: u64,
-    wait_seconds: f64,
+    /// By source.
+    pub reads: BTreeMap<&'static str, u64>,
+    pub origin_bytes: u64,
+    pub origin_requests: u64,
+    pub wait_seconds: f64,
 }
 
 impl Tally {
@@ -55,6 +62,15 @@ impl Tally {
     #[inline]
     pub(crate) fn is_asleep(&self) -> bool {
         self.is_asleep.load(Relaxed)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    /// Whether it has been silent for longer than its steps take.
+    pub(crate) fn has_stopped(&self, clock: &Clock) -> bool {
+        clock.has_passed(ACTIVE.max(2 * Duration::from_nanos(self.pause.load(Relaxed))), self.used_at())
     }
 
     /// These three say whether that changed the job's hints.
@@ -78,7 +94,10 @@ impl Tally {
     pub(crate) fn note_reading(&self, now: Time, draws: usize) {
         self.drawn.fetch_add(draws as u64, Relaxed);
         self.touch(now);
-        self.read_at.store(now, Relaxed);
+        let pause = now.saturating_sub(self.read_at.swap(now, Relaxed));
+        if pause > self.pause.load(Relaxed) && pause <= nanos(LONGEST_PAUSE) {
+            self.pause.store(pause, Relaxed);
+        }
     }
 
     pub(crate) fn has_read(&self) -> bool {
@@ -93,12 +112,17 @@ impl Tally {
     pub(crate) fn take_pace(&self) {
         let drawn = self.drawn.swap(0, Relaxed);
         if drawn > 0 {
-            self.pace.store(drawn.max(self.pace() * 3 / 4), Relaxed);
+            self.pace.store(drawn.max(self.pace.load(Relaxed) * 3 / 4), Relaxed);
+            self.pause.store(self.pause.load(Relaxed) * 3 / 4, Relaxed);
         }
     }
 
     pub(crate) fn pace(&self) -> u64 {
-        Some(self.pace.load(Relaxed)).filter(|&pace| pace > 0).unwrap_or(FIRST_PACE)
+        self.measured_pace().unwrap_or(FIRST_PACE)
+    }
+
+    pub(crate) fn measured_pace(&self) -> Option<u64> {
+        Some(self.pace.load(Relaxed)).filter(|&pace| pace > 0)
     }
 
     pub(crate) fn add_reads(&self, source: Source, count: u64) {
@@ -110,15 +134,14 @@ impl Tally {
     }
 
     pub(crate) fn counts(&self, clock: &Clock) -> Counts {
-        let state = if self.is_closed.load(Relaxed) {
+        let state = if self.is_closed() {
             "closed"
         } else if self.is_active(clock) {
             "active"
         } else {
             "idle"
         };
-        let reads =
-            |source: Source| (source.name().to_owned(), self.reads[source as usize].load(Relaxed).into());
+        let reads = |source: Source| (source.name(), self.reads[source as usize].load(Relaxed));
         Counts {
             state,
             reads: Source::ALL.into_iter().map(reads).collect(),

@@ -1,5 +1,6 @@
 //! The metrics that are read off the node's state at a scrape.
 
+use awning_jobs::{Counts, JobStatus};
 use awning_tiers::{Source, Tiers};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
@@ -15,21 +16,41 @@ pub fn record_gauges(node: &Node) {
     record_tiers(&node.tiers);
     record_reads(&node.tiers);
     record_policy(&node.policies);
-
-    describe_gauge!("awning_job_epoch", "The epoch whose plan the job asked for last");
-    describe_gauge!("awning_job_coverage_ratio", "The share of the job's samples drawn at least once");
-    let jobs = node.jobs.statuses().into_iter().take(JOB_LABELS);
-    let jobs: Vec<_> = jobs.map(|job| (job.job, job.epoch.unwrap_or(0), job.coverage)).collect();
-    for (job, epoch, coverage) in if jobs.is_empty() { vec![Default::default()] } else { jobs } {
-        gauge!("awning_job_epoch", "job" => job.clone()).set(epoch);
-        gauge!("awning_job_coverage_ratio", "job" => job).set(coverage);
-    }
+    record_jobs(node.jobs.statuses());
 
     let cluster = node.peers.as_ref().map(|peers| &peers.cluster);
     describe_gauge!("awning_cluster_nodes", "Nodes that serve this cache");
     gauge!("awning_cluster_nodes").set(cluster.map_or(1, |cluster| cluster.view().nodes.len()) as f64);
     describe_gauge!("awning_cluster_leased", "0 while this node has no lease in its cluster");
     gauge!("awning_cluster_leased").set(u8::from(cluster.is_none_or(|cluster| cluster.is_leased())));
+}
+
+fn record_jobs(jobs: Vec<JobStatus>) {
+    describe_gauge!("awning_job_epoch", "The epoch whose plan the job asked for last");
+    describe_gauge!("awning_job_coverage_ratio", "The share of the job's samples drawn at least once");
+    describe_counter!("awning_job_reads_total", "The job's batch items, by where their bytes came from");
+    describe_counter!("awning_job_origin_bytes_total", "Bytes fetched for the job");
+    describe_counter!("awning_job_origin_requests_total", "Requests to the origin for the job");
+    describe_gauge!("awning_job_wait_seconds", "How long the job's batches have waited for the origin");
+    if jobs.is_empty() {
+        record_job(String::new(), 0, 0.0, &Counts::default());
+    }
+    for JobStatus { job, epoch, coverage, counts, .. } in jobs.into_iter().take(JOB_LABELS) {
+        record_job(job, epoch.unwrap_or(0), coverage, &counts);
+    }
+}
+
+fn record_job(job: String, epoch: u32, coverage: f64, counts: &Counts) {
+    for source in Source::ALL.map(Source::name) {
+        let reads = counts.reads.get(source).copied().unwrap_or(0);
+        counter!("awning_job_reads_total", "job" => job.clone(), "source" => source).absolute(reads);
+    }
+    let labels = [("job", job)];
+    gauge!("awning_job_epoch", &labels).set(epoch);
+    gauge!("awning_job_coverage_ratio", &labels).set(coverage);
+    counter!("awning_job_origin_bytes_total", &labels).absolute(counts.origin_bytes);
+    counter!("awning_job_origin_requests_total", &labels).absolute(counts.origin_requests);
+    gauge!("awning_job_wait_seconds", &labels).set(counts.wait_seconds);
 }
 
 fn record_tiers(tiers: &Tiers) {

@@ -88,7 +88,7 @@ impl Node {
         let policies = Arc::new(Policies::new(tiers.clone(), logs.clone(), peers.clone(), faults));
         // Before the policy starts, since it is told each entry's score as it is installed.
         let jobs = Jobs::open(awning_jobs::Config {
-            table,
+            table: table.clone(),
             tiers: tiers.clone(),
             reader: reader.clone(),
             policies: policies.clone(),
@@ -100,7 +100,8 @@ impl Node {
         .await?;
         policies.start(config.policy, config.policy_is_given).await?;
 
-        let forwarder = Forwarder::new(config.pass_through, reader.clone(), tiers.clone(), peers.clone());
+        let forwarder =
+            Forwarder::new(config.pass_through, reader.clone(), tiers.clone(), peers.clone(), table.clone());
         let node = Arc::new(Self { jobs, policies, tiers, reader, forwarder, peers });
         node.join_cluster().await?;
         tokio::spawn(node.policies.clone().fall_back_after(heard_faults));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::{Effect, Error, ObjectName, Op, Result, spawn, to_the_end};
+use awning_jobs::JobTable;
 use awning_origin::{PassThrough, Payload, Request, Response, xml};
 use awning_reader::Reader;
 use awning_tiers::Tiers;
@@ -25,6 +26,7 @@ pub(crate) struct Forwarder {
     reader: Arc<Reader>,
     tiers: Arc<Tiers>,
     peers: Option<Arc<Peers>>,
+    jobs: Arc<JobTable>,
     listings: Listings,
 }
 
@@ -34,8 +36,9 @@ impl Forwarder {
         reader: Arc<Reader>,
         tiers: Arc<Tiers>,
         peers: Option<Arc<Peers>>,
+        jobs: Arc<JobTable>,
     ) -> Arc<Self> {
-        Arc::new(Self { origin, reader, tiers, peers, listings: Listings::new() })
+        Arc::new(Self { origin, reader, tiers, peers, jobs, listings: Listings::new() })
     }
 
     pub(crate) async fn forward(self: &Arc<Self>, request: Request) -> Result<Response> {
@@ -115,16 +118,22 @@ impl Forwarder {
         elsewhere.and(here)
     }
 
+    fn forget_listings(&self, bucket: &str, is_affected: impl Fn(&str) -> bool) {
+        self.listings.forget(bucket, &is_affected);
+        self.jobs.forget_listings(bucket, &is_affected);
+    }
+
     /// Counts the entries, for a prefix.
     async fn forget_here(&self, changed: &Changed) -> Result<usize> {
         match changed {
             Changed::Objects { bucket, keys } => {
-                self.listings.forget(bucket, |prefix| keys.iter().any(|key| key.starts_with(prefix)));
+                self.forget_listings(bucket, |prefix| keys.iter().any(|key| key.starts_with(prefix)));
                 self.reader.forget(&names(changed)).await.map(|()| 0)
             }
             Changed::Prefix { bucket, prefix } => {
-                self.listings
-                    .forget(bucket, |listed| listed.starts_with(prefix) || prefix.starts_with(listed));
+                self.forget_listings(bucket, |listed| {
+                    listed.starts_with(prefix) || prefix.starts_with(listed)
+                });
                 self.reader.forget_prefix(&format!("{bucket}/{prefix}")).await
             }
         }

@@ -15,6 +15,9 @@ use awning_tiers::{Data, Source};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::Account;
+use crate::account::Payer;
+
 const SHARDS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +65,7 @@ pub(crate) struct Fill {
     /// The origin's answer is at least as new as this.
     pub(crate) began: Time,
     pub(crate) intent: Intent,
+    payer: Payer,
     is_revoked: AtomicBool,
     /// True for a prefetch until its first read comes.
     is_unclaimed: AtomicBool,
@@ -110,6 +114,7 @@ impl Fills {
         key: &[u8],
         now: Time,
         intent: Intent,
+        payer: &Payer,
     ) -> (Arc<Fill>, Option<FillPermit>) {
         let mut shard = self.shard(hash).lock();
         if let Some(fill) = shard.get(key) {
@@ -118,6 +123,7 @@ impl Fills {
         let fill = Arc::new(Fill {
             began: now,
             intent,
+            payer: payer.clone(),
             is_revoked: AtomicBool::new(false),
             is_unclaimed: AtomicBool::new(intent == Intent::Ahead),
             changed: Notify::new(),
@@ -139,8 +145,17 @@ impl Fills {
     }
 
     pub(crate) fn revoke_prefix(&self, prefix: &[u8]) {
+        self.revoke_all(|key, _| key.starts_with(prefix));
+    }
+
+    pub(crate) fn recall_prefetches(&self, account: &Arc<Account>) {
+        let is_its = |fill: &Fill| fill.payer.0.as_ref().is_some_and(|payer| Arc::ptr_eq(payer, account));
+        self.revoke_all(|_, fill| is_its(fill) && fill.is_unclaimed.load(SeqCst));
+    }
+
+    fn revoke_all(&self, is_meant: impl Fn(&[u8], &Fill) -> bool) {
         for shard in &self.0 {
-            for (_, fill) in shard.lock().extract_if(|key, _| key.starts_with(prefix)) {
+            for (_, fill) in shard.lock().extract_if(|key, fill| is_meant(key, fill)) {
                 fill.revoke();
             }
         }
@@ -162,6 +177,11 @@ impl FillPermit {
 
     pub(crate) fn is_revoked(&self) -> bool {
         self.fill.is_revoked.load(SeqCst)
+    }
+
+    /// Whether it is a prefetch that no read waits for, and that none can find any more.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        self.is_revoked() && self.is_unclaimed()
     }
 
     /// Waits for a prefetch's first read, and says whether one came.

@@ -184,7 +184,7 @@ impl Objects {
         intent: Intent,
         payer: &Payer,
     ) -> Arc<Fill> {
-        let (fill, permit) = self.store.join(name.hash(), name.as_bytes(), intent);
+        let (fill, permit) = self.store.join(name.hash(), name.as_bytes(), intent, payer);
         if let Some(permit) = permit {
             spawn(self.clone().fill(name.clone(), want, permit, payer.clone()));
         }
@@ -193,6 +193,9 @@ impl Objects {
 
     async fn fill(self: Arc<Self>, name: ObjectName, want: Want, permit: FillPermit, payer: Payer) {
         let turn = self.store.prefetch_turn(&permit).await;
+        if permit.is_unwanted() {
+            return;
+        }
         tracing::debug!(object = %name, "no tier has it at hand and fresh, so a fill begins");
         let errand =
             Errand { name: &name, want, began: permit.fill.began, intent: permit.fill.intent, payer: &payer };

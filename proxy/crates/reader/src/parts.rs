@@ -74,7 +74,7 @@ impl Parts {
         purpose: Purpose,
         intent: Intent,
     ) -> (Arc<Fill>, Option<Missing>) {
-        let (fill, permit) = self.store.join(part.hash, &part.key, intent);
+        let (fill, permit) = self.store.join(part.hash, &part.key, intent, &self.payer);
         let Some(permit) = permit else { return (fill, None) };
         // Another fill may have ended since the caller looked.
         if let Some(data) = self.store.at_hand(part.hash, &part.key) {
@@ -204,7 +204,7 @@ impl Parts {
         let _turn = if download.is_none() { self.store.prefetch_turn(&run[0].permit).await } else { None };
         tracing::debug!(object = %source.version.name, start = run[0].range.start, end, "a fill of parts begins");
         let mut failure: Option<Error> = None;
-        for mut part in run {
+        for mut part in run.into_iter().filter(|part| !part.permit.is_unwanted()) {
             if let Some(error) = &failure {
                 part.permit.finish(Err(error.clone()));
                 continue;

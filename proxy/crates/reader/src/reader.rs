@@ -138,6 +138,19 @@ impl Reader {
         self.store.transit.prefetch_room()
     }
 
+    /// Drops what was fetched ahead for this account and has not been read, or is still to be fetched.
+    pub fn recall_prefetches(&self, account: &Arc<Account>) {
+        self.store.fills.recall_prefetches(account);
+    }
+
+    /// Whether the first of these bytes or rows of a span are in no tier, and on their way to none.
+    pub fn lacks(&self, span: &Span, wanted: &Range<u64>) -> bool {
+        let part = span.part(span.parts_of(wanted).start);
+        let is_absent = || self.tier_of(span, wanted).is_none();
+        // A fill that ends meanwhile has reached a tier by then.
+        is_absent() && self.store.fills.intent_of(part.hash, &part.key).is_none() && is_absent()
+    }
+
     /// How many prefetches run at once, and how long the origin takes to answer one.
     pub fn prefetch_pace(&self) -> (usize, Duration) {
         (self.store.pacing.turns(), self.store.pacing.delay())

@@ -7,6 +7,7 @@ use awning_core::{ObjectName, Result, Version};
 use awning_tiers::{Admission, Data, Permit, Source, Tiers};
 use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 
+use crate::account::Payer;
 use crate::fills::{Fill, FillPermit, Fills};
 use crate::history::History;
 use crate::pacing::Pacing;
@@ -114,8 +115,14 @@ impl Store {
         self.tiers.in_memory(hash, key).or_else(|| self.spill.get(key))
     }
 
-    pub(crate) fn join(&self, hash: u64, key: &[u8], intent: Intent) -> (Arc<Fill>, Option<FillPermit>) {
-        self.fills.join(hash, key, self.freshness.now(), intent)
+    pub(crate) fn join(
+        &self,
+        hash: u64,
+        key: &[u8],
+        intent: Intent,
+        payer: &Payer,
+    ) -> (Arc<Fill>, Option<FillPermit>) {
+        self.fills.join(hash, key, self.freshness.now(), intent, payer)
     }
 
     /// Makes a prefetch wait its turn at the origin, unless its first read comes sooner.
@@ -193,7 +200,7 @@ impl Store {
 
     /// Offers bytes that are at hand anyway, and that no read waits for.
     pub(crate) fn offer(&self, hash: u64, key: &[u8], admission: Admission, data: Data) {
-        if let (_, Some(permit)) = self.join(hash, key, Intent::Now) {
+        if let (_, Some(permit)) = self.join(hash, key, Intent::Now, &Payer(None)) {
             let admitting = Admitting { permit, source: Source::Hit, first_blocks: Vec::new(), spill: None };
             self.tiers.admit(admitting, admission, data);
         }

@@ -31,6 +31,8 @@ struct Line<'a> {
     op: &'a str,
     status: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     bucket: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<&'a str>,
@@ -110,9 +112,18 @@ impl AccessLog {
 
     pub(crate) fn items(&self) -> ItemLog {
         let log = self.clone();
-        Box::new(move |bucket, key, source, bytes| {
+        Box::new(move |job, bucket, key, source, bytes| {
             let (bucket, key, source, bytes) = (Some(bucket), Some(key), Some(source.name()), Some(bytes));
-            log.write(Line { op: "BatchItem", status: 200, bucket, key, source, bytes, ..Line::default() });
+            log.write(Line {
+                op: "BatchItem",
+                status: 200,
+                job,
+                bucket,
+                key,
+                source,
+                bytes,
+                ..Line::default()
+            });
         })
     }
 

@@ -18,10 +18,13 @@ const FIRST_AHEAD: usize = 4;
 struct Visit {
     uses: u32,
     left: AtomicU32,
-    /// About the position of its first draw, from the start of the deal.
+    /// Where its draws would begin if the groups were read one by one, from the start of the deal. They are
+    /// spread to both sides of that.
     due: u32,
     /// Its samples that have come from the origin and have not been read yet.
     unread: AtomicU32,
+    /// How often it was gone from the cache after its first read.
+    losses: AtomicU32,
 }
 
 pub struct GroupSchedule {
@@ -30,8 +33,10 @@ pub struct GroupSchedule {
     /// The groups that have uses, by their first draw, and the bytes of those before each.
     order: Vec<GroupId>,
     bytes_before: Vec<u64>,
-    /// The time, shared by all jobs, at which the deal began.
-    begins: u64,
+    /// The uses of all groups, and of this node's.
+    uses: u64,
+    own_uses: u64,
+    spent: AtomicU32,
     started: AtomicU32,
     finished: AtomicU32,
     prefetched: AtomicU32,
@@ -44,13 +49,16 @@ impl GroupSchedule {
         groups: &Groups,
         start: u32,
         with_listed: bool,
-        begins: u64,
         is_foreign: &dyn Fn(GroupId) -> bool,
     ) -> Self {
         let mut visits: Vec<Visit> =
             (0..groups.len()).map(|_| Visit { due: u32::MAX, ..Visit::default() }).collect();
+        let mut order = Vec::new();
         let mut add = |group: GroupId, uses: u32, position: u32| {
             let visit = &mut visits[group as usize];
+            if visit.uses == 0 {
+                order.push(group);
+            }
             visit.uses += uses;
             visit.due = visit.due.min(position.saturating_sub(start));
         };
@@ -83,37 +91,52 @@ impl GroupSchedule {
                 }
             }
         }
-        let mut order = Vec::new();
-        for (group, visit) in (0..).zip(&mut visits).filter(|(_, visit)| visit.uses > 0) {
-            if !is_foreign(group) {
-                *visit.left.get_mut() = visit.uses;
-                order.push(group);
-            }
-        }
         order.sort_by_key(|&group| visits[group as usize].due);
+        let (mut uses, mut own_uses) = (0, 0);
+        order.retain(|&group| {
+            let visit = &mut visits[group as usize];
+            if !with_listed {
+                visit.due = listed.saturating_sub(start) + uses;
+            }
+            uses += visit.uses;
+            let left = if is_foreign(group) { 0 } else { visit.uses };
+            own_uses += left;
+            *visit.left.get_mut() = left;
+            left > 0
+        });
         let mut bytes_before = vec![0];
         for &group in &order {
             bytes_before.push(bytes_before[bytes_before.len() - 1] + u64::from(groups.sizes[group as usize]));
         }
         let zero = || AtomicU32::new(0);
-        Self { visits, order, bytes_before, begins, started: zero(), finished: zero(), prefetched: zero() }
+        let (uses, own_uses) = (uses.into(), own_uses.into());
+        Self {
+            visits,
+            order,
+            bytes_before,
+            uses,
+            own_uses,
+            spent: zero(),
+            started: zero(),
+            finished: zero(),
+            prefetched: zero(),
+        }
     }
 
     pub(crate) fn is_finished(&self) -> bool {
         self.finished.load(Relaxed) as usize == self.order.len()
     }
 
-    /// About how many draws have been read.
+    /// The draws that have been read. A node of a cluster estimates that from its own groups.
     pub(crate) fn read(&self) -> u32 {
-        let latest = (self.started.load(Relaxed) as usize).checked_sub(1);
-        latest.map_or(0, |at| self.visits[self.order[at] as usize].due)
+        (u64::from(self.spent.load(Relaxed)) * self.uses / self.own_uses.max(1)) as u32
     }
 
-    /// The group's uses left and the time of its first, if it has any left.
-    pub fn uses(&self, group: GroupId) -> Option<(u32, u64)> {
+    /// The group's uses left, if it has any, and about where they begin from the start of the deal.
+    pub fn uses(&self, group: GroupId) -> Option<(u32, u32)> {
         let visit = &self.visits[group as usize];
         let left = visit.left.load(Relaxed);
-        (left > 0).then(|| (left, self.begins + u64::from(visit.due)))
+        (left > 0).then_some((left, visit.due))
     }
 
     /// Whether it has planned uses here, and none has been spent.
@@ -128,6 +151,7 @@ impl GroupSchedule {
         let Ok(before) = visit.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) else {
             return false;
         };
+        self.spent.fetch_add(1, Relaxed);
         if before == visit.uses {
             self.started.fetch_add(1, Relaxed);
         }
@@ -145,6 +169,15 @@ impl GroupSchedule {
             visit.unread.store(samples.min(visit.uses), Relaxed);
         }
         visit.unread.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    /// Notes that a group in use is gone from the cache, and says whether that has happened before.
+    pub fn note_loss(&self, group: GroupId) -> bool {
+        self.visits[group as usize].losses.fetch_add(1, Relaxed) > 0
+    }
+
+    pub(crate) fn prefetch_again(&self) {
+        self.prefetched.store(0, Relaxed);
     }
 
     /// The groups that have come within `room` bytes of the job, and at least one. Each is given once.
@@ -178,7 +211,7 @@ mod tests {
     fn a_resumed_plan_spends_every_group_exactly_whatever_their_size() {
         for (group_size, start) in [(10, 0), (10, 77), (4, 77), (25, 199)] {
             let (plan, groups) = planned(group_size);
-            let schedule = GroupSchedule::new(&plan, &groups, start, false, 0, &|_| false);
+            let schedule = GroupSchedule::new(&plan, &groups, start, false, &|_| false);
             for id in plan.share(Deal { start, world: 1 }, 0, usize::MAX).ids {
                 assert!(!schedule.is_finished() && schedule.uses(groups.of(id)).is_some());
                 schedule.consume(groups.of(id));
@@ -190,7 +223,7 @@ mod tests {
     #[test]
     fn prefetch_gives_each_own_group_once_in_the_plans_order_and_within_its_room() {
         let (plan, groups) = planned(10);
-        let schedule = GroupSchedule::new(&plan, &groups, 0, false, 0, &|group| group == 17);
+        let schedule = GroupSchedule::new(&plan, &groups, 0, false, &|group| group == 17);
         schedule.consume(19);
         assert_eq!((schedule.take_due(300), schedule.take_due(300)), (vec![18, 16, 15], vec![]));
         schedule.consume(18);

@@ -25,7 +25,7 @@ pub use groups::Groups;
 pub use index::SampleIndex;
 pub use keys::Keys;
 pub use places::Places;
-pub use plan::{Deal, Plan, Share};
+pub use plan::{Deal, INSTALLED, Plan, Share};
 pub use runs::Runs;
 pub use sample_schedule::SampleSchedule;
 pub use sampler::{GroupRequest, PlanRequest, SamplerSource};

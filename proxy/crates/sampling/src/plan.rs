@@ -6,6 +6,8 @@ use awning_core::policy::{Draws, SampleId};
 
 use crate::Runs;
 
+/// Who made a plan that a trainer brought.
+pub const INSTALLED: &str = "installed";
 /// The first byte of a saved plan.
 const SAVED_VERSION: u8 = 1;
 /// The most bytes that a saved plan may unpack to, beside 12 for each sample, and in all.
@@ -172,7 +174,7 @@ impl Plan {
             return Err(format!("has {} draws by group, but the job has {samples} samples", runs.draws()));
         }
         let listed = ids.len();
-        Self::new(epoch, "installed".to_owned(), samples, Draws { ids, weights }, listed, runs)
+        Self::new(epoch, INSTALLED.to_owned(), samples, Draws { ids, weights }, listed, runs)
     }
 }
 

@@ -25,8 +25,6 @@ struct Rank {
 pub struct SampleSchedule {
     plan: Arc<Plan>,
     deal: Deal,
-    /// The time, shared by all jobs, of draw `deal.start`.
-    begins: u64,
     /// By draw: the next draw of the same sample.
     later: Vec<u32>,
     /// By sample: its earliest unread draw, and how many are unread.
@@ -39,7 +37,7 @@ pub struct SampleSchedule {
 }
 
 impl SampleSchedule {
-    pub(crate) fn new(plan: Arc<Plan>, samples: usize, deal: Deal, begins: u64, foreign: Vec<bool>) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, samples: usize, deal: Deal, foreign: Vec<bool>) -> Self {
         let ids = &plan.draws.ids;
         let mut later = vec![NEVER; ids.len()];
         let mut next = vec![NEVER; samples];
@@ -54,7 +52,6 @@ impl SampleSchedule {
             ranks: (0..(deal.world as usize).min(plan.listed)).map(|_| Rank::default()).collect(),
             plan,
             deal,
-            begins,
             later,
             next: next.into_iter().map(AtomicU32::new).collect(),
             left: left.into_iter().map(AtomicU16::new).collect(),
@@ -85,11 +82,11 @@ impl SampleSchedule {
         self.read.load(Relaxed)
     }
 
-    /// The sample's uses left and the time of the first, if it has any.
-    pub fn uses(&self, id: SampleId) -> Option<(u32, u64)> {
+    /// The sample's uses left, if it has any, and the position of the first from the start of the deal.
+    pub fn uses(&self, id: SampleId) -> Option<(u32, u32)> {
         let next = Some(self.next[id as usize].load(Relaxed)).filter(|&next| next != NEVER)?;
         let left = self.left[id as usize].load(Relaxed).max(1);
-        Some((left.into(), self.begins + u64::from(next - self.deal.start)))
+        Some((left.into(), next - self.deal.start))
     }
 
     /// Counts a read, and says whether the plan held one.
@@ -106,6 +103,10 @@ impl SampleSchedule {
         }
         self.read.fetch_add(steps, Relaxed);
         true
+    }
+
+    pub(crate) fn prefetch_again(&self) {
+        self.ranks.iter().for_each(|rank| rank.prefetched.store(0, Relaxed));
     }
 
     /// The draws that have come within `window` of the ranks that are reading. Each is given once.
@@ -147,19 +148,14 @@ mod tests {
             size,
             Runs::default(),
         );
-        SampleSchedule::new(Arc::new(plan.unwrap()), size, deal, 100, Vec::new())
+        SampleSchedule::new(Arc::new(plan.unwrap()), size, deal, Vec::new())
     }
 
     #[test]
     fn a_node_follows_a_rank_by_the_reads_of_its_own_samples() {
         let plan = schedule(8, &[0, 1, 2, 3, 4, 5, 6, 7], Deal { start: 0, world: 1 }).plan;
-        let schedule = SampleSchedule::new(
-            plan,
-            8,
-            Deal { start: 0, world: 1 },
-            0,
-            (0..8).map(|id| id % 3 != 1).collect(),
-        );
+        let schedule =
+            SampleSchedule::new(plan, 8, Deal { start: 0, world: 1 }, (0..8).map(|id| id % 3 != 1).collect());
         assert_eq!([0, 1].map(|id| schedule.consume(id)), [false, true]);
         assert_eq!((schedule.read(), schedule.take_due(3)), (4, vec![4]));
         assert!(schedule.consume(4) && schedule.consume(7) && schedule.is_finished());
@@ -168,9 +164,9 @@ mod tests {
     #[test]
     fn reads_spend_uses_but_never_the_forecast() {
         let schedule = schedule(4, &[3, 1, 2, 1, 1], Deal { start: 1, world: 1 });
-        assert_eq!((schedule.uses(1), schedule.uses(3)), (Some((3, 100)), None));
+        assert_eq!((schedule.uses(1), schedule.uses(3)), (Some((3, 0)), None));
         assert_eq!([1, 3, 1, 1].map(|id| schedule.consume(id)), [true, false, true, false]);
-        assert_eq!((schedule.uses(1), schedule.is_finished()), (Some((1, 103)), false));
+        assert_eq!((schedule.uses(1), schedule.is_finished()), (Some((1, 3)), false));
         assert!(schedule.consume(2) && schedule.is_finished());
     }
 

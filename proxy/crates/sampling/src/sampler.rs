@@ -37,6 +37,7 @@ pub struct GroupRequest<'a> {
     /// The bytes of memory that the job may count on.
     pub room: u64,
     pub resident: &'a [u8],
+    pub shared: &'a [u32],
 }
 
 pub(crate) struct Known<'a> {
@@ -178,6 +179,7 @@ fn by_group(
         ages: &known.history.group_ages(groups),
         resident: cache.resident,
         follows: &groups.follows,
+        shared: cache.shared,
     })?;
     let run = |Visit { group, draws, enter, stay }| {
         if group as usize >= groups.len() {

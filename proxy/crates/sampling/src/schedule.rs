@@ -1,10 +1,19 @@
 //! How far trainers have come in the plan that a job follows. Readers share it, and it takes no lock.
+//!
+//! Eviction compares the planned uses of all jobs, so a schedule turns positions into a time that they share.
+//! Its unit is a draw of the fastest job.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use awning_core::policy::SampleId;
 
 use crate::{Deal, GroupSchedule, Groups, Plan, SampleSchedule};
+
+/// The `step` of the fastest job, and the longest of any.
+const STEP: u32 = 16;
+const LONGEST_STEP: u64 = 1 << 20;
 
 type IsForeign<'a> = &'a dyn Fn(u32) -> bool;
 
@@ -24,7 +33,9 @@ pub struct Following<'a> {
 pub struct Schedule {
     plan: Arc<Plan>,
     deal: Deal,
-    begins: u64,
+    /// The shared time of the deal's first draw, and how long `STEP` draws take.
+    begins: AtomicI64,
+    step: AtomicU32,
     /// The draws that are fetched one by one, and those that are fetched by group.
     pub samples: Option<SampleSchedule>,
     pub groups: Option<GroupSchedule>,
@@ -36,13 +47,20 @@ impl Schedule {
         let lists_groups = needs_groups && plan.runs.is_empty();
         let by_sample = (samples > 0 && !lists_groups && (deal.start as usize) < plan.listed).then(|| {
             let foreign = foreign.map(|(is_foreign, _)| (0..samples as SampleId).map(is_foreign).collect());
-            SampleSchedule::new(plan.clone(), samples, deal, begins, foreign.unwrap_or_default())
+            SampleSchedule::new(plan.clone(), samples, deal, foreign.unwrap_or_default())
         });
         let by_group = (lists_groups || (plan.runs.is_by_group && !groups.is_empty())).then(|| {
             let is_foreign = |group| foreign.is_some_and(|(_, is_foreign)| is_foreign(group));
-            GroupSchedule::new(&plan, groups, deal.start, lists_groups, begins, &is_foreign)
+            GroupSchedule::new(&plan, groups, deal.start, lists_groups, &is_foreign)
         });
-        Self { plan, deal, begins, samples: by_sample, groups: by_group }
+        Self {
+            plan,
+            deal,
+            begins: (begins as i64).into(),
+            step: STEP.into(),
+            samples: by_sample,
+            groups: by_group,
+        }
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -60,9 +78,38 @@ impl Schedule {
             && self.groups.as_ref().is_none_or(GroupSchedule::is_finished)
     }
 
-    /// How far the job has come, in the time that all jobs share.
+    /// The draws that have been read since the deal began.
+    pub fn read(&self) -> u32 {
+        let by_sample = self.samples.as_ref().map_or(0, SampleSchedule::read);
+        by_sample.saturating_add(self.groups.as_ref().map_or(0, GroupSchedule::read))
+    }
+
+    pub fn left(&self) -> usize {
+        self.plan.size().saturating_sub(self.deal.start as usize + self.read() as usize)
+    }
+
+    /// When a draw is expected, by its position from the start of the deal.
+    pub fn time_of(&self, position: u32) -> u64 {
+        self.length_of(position).saturating_add_signed(self.begins.load(Relaxed))
+    }
+
     pub fn now(&self) -> u64 {
-        let by_sample = self.samples.as_ref().map(SampleSchedule::read);
-        self.begins + u64::from(by_sample.max(self.groups.as_ref().map(GroupSchedule::read)).unwrap_or(0))
+        self.time_of(self.read())
+    }
+
+    fn length_of(&self, draws: u32) -> u64 {
+        u64::from(draws) * u64::from(self.step.load(Relaxed)) / u64::from(STEP)
+    }
+
+    /// Expects the next draw at `now`, and the others at this pace. Paces are draws a second, above 0.
+    pub fn retime(&self, now: u64, pace: u64, fastest: u64) {
+        self.step.store((u64::from(STEP) * fastest / pace).min(LONGEST_STEP) as u32, Relaxed);
+        self.begins.store(now as i64 - self.length_of(self.read()) as i64, Relaxed);
+    }
+
+    /// Makes what was prefetched, and has not been read, due again.
+    pub fn prefetch_again(&self) {
+        self.samples.iter().for_each(SampleSchedule::prefetch_again);
+        self.groups.iter().for_each(GroupSchedule::prefetch_again);
     }
 }

@@ -98,8 +98,18 @@ impl Grouping for Instance {
             let (counts, sizes, ages) =
                 (&input.counts[piece.clone()], &input.sizes[piece.clone()], &input.ages[piece.clone()]);
             let (resident, follows) = (&input.resident[piece.clone()], &input.follows[piece.clone()]);
+            let shared = input.shared.get(piece.clone()).unwrap_or_default();
             sandbox.call("load-groups", time_for(piece.len()), |store| {
-                guest.call_load_groups(store, piece.start as u32, counts, sizes, ages, resident, follows)
+                guest.call_load_groups(
+                    store,
+                    piece.start as u32,
+                    counts,
+                    sizes,
+                    ages,
+                    resident,
+                    follows,
+                    shared,
+                )
             })?;
         }
         let known = input.samples.losses.len();

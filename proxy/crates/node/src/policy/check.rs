@@ -157,8 +157,14 @@ fn train(policy: &Policy, samples: u32, fit: u32, largest_group: u32) -> Result<
             |count| (0..count).map(|_| u8::from(epoch > 0 && rng.u32(..samples) < fit)).collect::<Vec<_>>();
         let resident = some_of(samples);
         let resident_groups = some_of(shape.groups);
-        let groups = (shape.groups > 0)
-            .then(|| GroupRequest { room: u64::from(fit) * SAMPLE_BYTES, resident: &resident_groups });
+        // In the last epoch, another job is a third of the way through the groups.
+        let ahead = (0..shape.groups).map(|group| group.saturating_sub(shape.groups / 3));
+        let shared: Vec<_> = ahead.filter(|_| epoch == EPOCHS - 1).collect();
+        let groups = (shape.groups > 0).then(|| GroupRequest {
+            room: u64::from(fit) * SAMPLE_BYTES,
+            resident: &resident_groups,
+            shared: &shared,
+        });
         let request =
             PlanRequest { epoch, world: 1, fit, resident: &resident, shared: &[], places: None, groups };
         let began = Instant::now();
