@@ -237,3 +237,13 @@ def test_a_panic_shows_its_message_and_place(unmoved):
         assert run.returncode == 1
         assert "rogue panics on purpose" in run.stderr.splitlines()[-1]
         assert "src/lib.rs:" in run.stderr.splitlines()[-1]
+
+
+def test_a_sampler_that_fails_on_one_job_stays_while_another_relies_on_it(serve, origin, samples):
+    fault, proxy = next(iter(SAMPLING_FAULTS.values())), serve(origin, memory=LATE_MEMORY)
+    small = Job(proxy.s3, samples, keys=numbered(10))
+    large = scored_job(proxy, samples)
+    upload_rogue(proxy, fault.number, late=True).ok()
+    assert large.plan(1)["policy"] == "uniform"
+    wait_until(lambda: proxy.metric("awning_policy_faults_total") == 1, "the fault")
+    assert (policy_of(proxy)["name"], small.plan(0)["policy"]) == ("rogue", "rogue")
