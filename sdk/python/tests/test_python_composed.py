@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from samples import body_of, lay_out, numbered
@@ -157,9 +158,36 @@ def test_a_bad_composition_is_named(proxy, urls):
         (Subset(a, [700]), "the index 700"),
         (Subset(a, range(701)), "the index 700"),
         (Subset(a, [0.5]), "whole numbers"),
+        (Subset(a, [True, False]), "a mask"),
+        (Subset(a, torch.ones(3, dtype=torch.bool)), "whole numbers"),
         (Subset(a, []), "no samples"),
         (Subset(a, [1] * 40), "sampler="),
         (ConcatDataset([a, [1, 2]]), "not a list"),
     ):
         with pytest.raises((TypeError, ValueError, IndexError), match=message):
             loader_of(data)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_subsets_own_getitems_runs_with_one_request_for_each_batch(proxy, urls, on_error):
+    class Marked(Subset):
+        def __getitems__(self, indices):
+            return [f"{key}!" for key in super().__getitems__(indices)]
+
+    data = datasets(urls)[0]
+    before = proxy.metric("awning_requests_total", op="Batch")
+    [batch] = loader_of(Marked(data, [5, 2, 7]), shuffle=False, on_error=on_error)
+    assert batch == [f"{data.keys[at]}!" for at in (5, 2, 7)]
+    assert proxy.metric("awning_requests_total", op="Batch") == before + 1
+
+
+def test_indices_may_come_as_numpy_and_pytorch_give_them(proxy, urls):
+    data = datasets(urls)[0]
+    expected = [[data.keys[at] for at in (2, 1, 0)]]
+    for indices in (
+        np.arange(3)[::-1],
+        np.array([2, 1, 0], dtype=np.uint64),
+        torch.ones(3).nonzero().flip(0),
+    ):
+        assert list(loader_of(Subset(data, indices), shuffle=False)) == expected
+        assert list(loader_of(data, sampler=indices)) == expected

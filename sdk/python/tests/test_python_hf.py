@@ -131,3 +131,21 @@ def test_a_bad_sample_can_be_skipped(proxy, make):
     assert trainer.train().global_step == 5
     assert trainer.loader.skipped == ["train/000007"]
     assert proxy.admin("GET", "/jobs/skipping").ok().json()["scored"] == COUNT - 1
+
+
+def test_a_run_that_skips_whole_batches_keeps_its_steps_and_resumes_exactly(make, tmp_path):
+    def damaged(key, body):
+        return labelled(key, body[::-1] if key.endswith(("03", "07")) else body)
+
+    arguments = {
+        "per_device_train_batch_size": 1,
+        "num_train_epochs": 3,
+        "save_strategy": "steps",
+        "save_steps": 17,
+    }
+    options = {"on_error": "skip", "sampling": "uniform"}
+    whole, again = (make(classifier(), damaged, arguments, **options) for _ in range(2))
+    whole.train()
+    again.train(resume_from_checkpoint=str(tmp_path / "checkpoint-17"))
+    torch.testing.assert_close(again.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    assert whole.state.global_step == 3 * COUNT // 2

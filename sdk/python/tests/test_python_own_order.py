@@ -1,5 +1,6 @@
 """`DataLoader` with `sampler=`, `batch_sampler=` or `shuffle=False`."""
 
+import inspect
 import itertools
 
 import pytest
@@ -162,3 +163,18 @@ def test_worker_init_fn_finds_the_callers_dataset(proxy, url):
 
     loader = awning.DataLoader(Marked(url), 2, sampler=range(4), num_workers=2, worker_init_fn=mark)
     assert train(loader) == [[7, 7], [8, 8]]
+
+
+def test_a_loader_that_borrows_anothers_sampler_keeps_its_own_arguments(proxy, url):
+    first = loader_for(url, 400, shuffle=False)
+    data, sampler = first.dataset, first.sampler
+    reversed_data = Subset(data, EVERY[::-1])
+    assert flat(train(awning.DataLoader(reversed_data, 400, sampler=sampler))) == EVERY[::-1]
+    assert list(map(len, awning.DataLoader(data, 600, sampler=sampler))) == [600, 401]
+    assert list(awning.DataLoader(data, 400, sampler=sampler, collate_fn=min)) == [0, 400, 800]
+
+
+def test_pytorchs_positional_arguments_keep_their_places():
+    theirs = inspect.signature(torch.utils.data.DataLoader).parameters.values()
+    names = [it.name for it in theirs if it.kind is it.POSITIONAL_OR_KEYWORD]
+    assert list(inspect.signature(awning.DataLoader).parameters)[: len(names)] == names

@@ -73,7 +73,7 @@ class Layout:
 
     Attributes:
         overridden: Whether a subclass makes samples in its own way, so that they must be taken
-            from the composed dataset one by one.
+            from the composed dataset.
         mixed: Whether a `Mix` has set the shares.
         quotas: Each part's draws in an epoch. Any run of parts is within one draw of its share.
     """
@@ -174,16 +174,27 @@ def as_numbers(indices: Any, size: int, owner: str) -> Numbers:
         if indices.stop <= size:
             return indices
         raise IndexError(f"{owner} has the index {indices[-1]}, but there are {size} samples")
-    numbers = torch.as_tensor(indices, device="cpu")
-    if numbers.numel() == 0:
+    if len(indices) == 0:
         return range(0)
-    if numbers.dim() != 1 or numbers.is_floating_point() or numbers.dtype == torch.bool:
-        raise TypeError(f"{owner} must give whole numbers as indices, not {indices[0]!r}")
-    numbers = numbers.long()
+    try:
+        numbers = _whole_numbers(indices)
+    except TypeError as error:
+        raise TypeError(f"{owner} must give whole numbers as indices: {error}") from error
     outside = numbers[(numbers >= size) | (numbers < -size)]
     if len(outside):
         raise IndexError(f"{owner} has the index {int(outside[0])}, but there are {size} samples")
     return numbers % size
+
+
+def _whole_numbers(indices: Any) -> torch.Tensor:
+    if not isinstance(indices, torch.Tensor):
+        if isinstance(next(iter(indices)), bool):
+            raise TypeError("this is a mask")
+        return torch.frombuffer(array("q", indices), dtype=torch.long)
+    is_column = indices.numel() == len(indices)  # As `nonzero` gives them, or flat.
+    if not is_column or indices.is_floating_point() or indices.dtype == torch.bool:
+        raise TypeError(f"the first is {indices[0]!r}")
+    return indices.flatten().to("cpu", torch.long)
 
 
 def _base_class(dataset: object) -> Any:
@@ -193,7 +204,8 @@ def _base_class(dataset: object) -> Any:
     raise TypeError(
         f"awning.DataLoader needs an awning dataset, or a Subset, ConcatDataset or Mix of them, "
         f"not a {type(dataset).__name__}. To change samples, subclass one of those and override "
-        "__getitem__. For a dataset that reads its own objects, use awning.Sampler"
+        "__getitem__, and for a Subset __getitems__ too. For a dataset that reads its own objects, "
+        "use awning.Sampler"
     )
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -69,6 +69,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
         *,
         sampling: str | None = None,
         params: Mapping[str, Any] | None = None,
@@ -88,13 +92,22 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if on_error not in ("raise", "skip"):
             raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
         options.pop("in_order", None)  # Batches always come in order, which suits either value.
-        options |= {"num_workers": num_workers, "pin_memory": pin_memory}
+        options |= {
+            "num_workers": num_workers,
+            "pin_memory": pin_memory,
+            "timeout": timeout,
+            "worker_init_fn": worker_init_fn,
+            "multiprocessing_context": multiprocessing_context,
+            "generator": generator,
+        }
         # PyTorch checks its own arguments, and sets the attributes that callers expect.
         order: dict[str, Any] = {"sampler": sampler, "batch_sampler": batch_sampler}
         super().__init__(
             dataset, batch_size, collate_fn=collate_fn, drop_last=drop_last, **order, **options
         )
         passes = passes_behind(getattr(batch_sampler, "sampler", sampler))
+        if passes is not None and not self._is_served_by(passes):
+            passes = None
         is_callers_order = passes is None and not (sampler is None and batch_sampler is None)
         if passes is None:
             size = batch_size or 1
@@ -209,9 +222,18 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         if isinstance(self.sampler, PlanSampler):
             vars(self).update(sampler=OwnShare())
 
+    def _is_served_by(self, passes: Passes) -> bool:
+        """Whether this loader repeats the one that has `passes`, or only borrows its sampler."""
+        reader = passes.reader
+        return (
+            self.dataset is reader.dataset
+            and self.batch_size in (None, passes.batching.size)
+            and self._collator() == reader.collate_fn
+        )
+
     def _collator(self) -> Callable[[list[Any]], Any]:
         if self.batch_size is None and self.batch_sampler is None:
-            return partial(_only_sample, self.collate_fn)
+            return _OnlySample(self.collate_fn)
         return self.collate_fn
 
 
@@ -229,5 +251,11 @@ class _Pass(Iterator[Any]):
         return len(self._passes)
 
 
-def _only_sample(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
-    return convert(samples[0])
+@dataclass(frozen=True)
+class _OnlySample:
+    """The collation for `batch_size=None`."""
+
+    convert: Callable[[Any], Any]
+
+    def __call__(self, samples: list[Any]) -> Any:
+        return self.convert(samples[0])

@@ -61,15 +61,18 @@ class Passes:
             value = partial(start_worker, value)
         setattr(self.workers, name, value)
 
-    def batches(self, skip: int = 0) -> Iterator[Batch]:
-        """A pass. It leaves out the first `skip` steps, unless a checkpoint gave its place."""
+    def batches(self, skip: int = 0, every_step: bool = False) -> Iterator[Batch]:
+        """A pass. It leaves out the first `skip` steps, unless a checkpoint gave its place.
+
+        With `every_step`, even a lone rank gets a filler for a batch whose samples all failed.
+        """
         this_pass = self._number = self._number + 1
         asked, self._waited = time.perf_counter(), 0.0
         for start in self._stretches(skip):
             steps: deque[tuple[Draws, Cut]] = deque()
             self._requests.this_pass = _requests(self.schedule, self.batching, steps)
             for loaded in self._start_workers():
-                batch = self._make_batch(start, loaded, *steps.popleft())
+                batch = self._make_batch(start, loaded, *steps.popleft(), every_step)
                 if batch is None:
                     continue
                 self._ledger.hand_out(batch)
@@ -145,7 +148,7 @@ class Passes:
         self._running = self.workers._iterator = None
 
     def _make_batch(
-        self, start: Position, result: Loaded | Failure, draws: Draws, cut: Cut
+        self, start: Position, result: Loaded | Failure, draws: Draws, cut: Cut, every_step: bool
     ) -> Batch | None:
         """The step's batch, or `None` if no sample is left of it and no rank waits for this one."""
         schedule = self.schedule
@@ -159,7 +162,7 @@ class Passes:
         if draws.ids.numel():
             self._readable = draws.ids
             return Batch(schedule, loaded.data, draws, cut.own == 0, loaded.blanks, end)
-        if not (self.batching.pad and schedule.has_peers):
+        if not (every_step or (self.batching.pad and schedule.has_peers)):
             return None
         index, loaded = self._read_filler()
         return Batch(schedule, loaded.data, _filler(index), True, loaded.blanks, end)

@@ -69,12 +69,15 @@ class Reader(torch.utils.data.Dataset[Any]):
     def load(self, request: Request) -> Loaded:
         jobs, indices = request
         skipped: dict[int, SampleError] = {}
-        if self._skips or self.layout.overridden:
+        if self._skips:
             with holding(self._hold(jobs, indices)):
                 samples = self._one_by_one(indices, skipped)
+        elif self.layout.overridden:
+            with holding(self._hold(jobs, indices)):
+                samples = self._fetch(indices)
         else:
             samples = self._part_by_part(jobs, indices)
-        if not samples:
+        if len(skipped) == len(indices):
             return Loaded(None, skipped, [])
         blanks = [] if self.collate_fn is torch.utils.data.default_collate else _blanks(samples)
         return Loaded(self.collate_fn(samples), skipped, blanks)
@@ -101,17 +104,24 @@ class Reader(torch.utils.data.Dataset[Any]):
                 held[id(dataset), at] = errors.get(sample_id, body)
         return held
 
+    def _fetch(self, indices: list[int]) -> list[Any]:
+        """The samples as PyTorch's loader takes them from the dataset."""
+        if getitems := getattr(self.dataset, "__getitems__", None):
+            samples: list[Any] = getitems(indices)
+            return samples
+        return [self.dataset[index] for index in indices]
+
     def _one_by_one(self, indices: list[int], skipped: dict[int, SampleError]) -> list[Any]:
         samples = []
         for place, index in enumerate(indices):
             try:
-                samples.append(self.dataset[index])
+                samples.append(self._fetch([index])[0])
             except SampleError as error:
-                if not self._skips or error.status not in (None, _MISSING):
+                if error.status not in (None, _MISSING):
                     raise
                 skipped[place] = error
             except Exception as error:
-                if not self._skips or isinstance(error, AwningError):
+                if isinstance(error, AwningError):
                     raise
                 [key] = self.layout.keys([index])
                 problem = f"cannot decode {key!r}: {type(error).__name__}: {error}"

@@ -216,7 +216,8 @@ class _Inputs:
     def __iter__(self) -> Iterator[Any]:
         skip, self.skip = self.skip, 0
         self._waiting.clear()
-        for batch in self.loader._passes.batches(skip):
+        # `Trainer` finds a checkpoint's epoch from its count of steps, so none may be left out.
+        for batch in self.loader._passes.batches(skip, every_step=True):
             self._waiting.append(batch)
             yield batch.data
 
