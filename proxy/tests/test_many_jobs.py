@@ -12,7 +12,7 @@ from sharded import KeylessJob, dataset
 from test_benchmarks import benchmark
 from test_shard_benchmarks import tables
 
-from harness import KIB, wait_until
+from harness import KIB, Keys, wait_until
 
 SOURCES = ["hit", "disk", "peer", "prefetched", "miss"]
 
@@ -95,6 +95,18 @@ def test_closed_jobs_give_way_at_once_and_running_ones_do_not(cloud, serve):
         job.post("/close").ok()
     running.send(job="fourth").ok()
     assert set(names(proxy)) == {running.name, closed[1].name, "fourth"}
+
+
+def test_one_keys_jobs_cannot_take_all_the_room_from_another(cloud, serve, tmp_path):
+    greedy, modest = Keys("greedy", "greedy-secret"), Keys("modest", "modest-secret")
+    entry = '[[keys]]\naccess_key = "{0.access}"\nsecret_key = "{0.secret}"\n'
+    (tmp_path / "awning.toml").write_text(entry.format(greedy) + entry.format(modest))
+    proxy = serve(cloud(made_up(10, 100)), max_jobs=4, config=tmp_path / "awning.toml")
+    theirs = [Job(proxy.s3.using(greedy), BUCKET) for _ in range(4)]
+    ours = [Job(proxy.s3.using(modest), BUCKET) for _ in range(2)]
+    assert set(names(proxy)) == {job.name for job in theirs[2:] + ours}
+    for job in (theirs[-1], ours[-1]):
+        assert job.send(job="third").error == (413, "TooLarge")
 
 
 def test_runs_share_a_listing_until_a_write_could_change_it(serve, tmp_path):

@@ -12,9 +12,9 @@ from ._ranks import launch_token
 
 
 def index(client: Client | None, source: Mapping[str, Any]) -> Job:
-    """A job with the samples that `source` has now. The ranks of a launch share one indexing."""
+    """A job that holds the samples of `source`. The ranks of a launch share one."""
     label = hashlib.sha256(json.dumps(source, sort_keys=True).encode()).hexdigest()
-    name = f"index-{slug(source)}-{launch_token(label)}"
+    name = f"dataset:{slug(source)}-{launch_token(label)}"
     return create_job((client or Client())._transport, name, source, {"sampling": "uniform"})
 
 
