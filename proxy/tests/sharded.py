@@ -101,7 +101,8 @@ def parquet_data(files: Sequence[Sequence[bytes]], **options: Any) -> Data:
 def dataset(kind: str, files: int = 20, each: int = 400, seed: int = 0) -> Data:
     """By default 8,000 samples of 4 KiB. Loose objects are fewer, since each costs a request."""
     size = SAMPLE - 512 if kind == "tar" else SAMPLE
-    shards = [list(chunks(noise(each * size, (seed, number)), size)) for number in range(files)]
+    whole = (noise(each * size, (seed, number)) for number in range(files))
+    shards = [list(map(bytes, chunks(body, size))) for body in whole]
     if kind == "tar":
         return tar_data(shards)
     if kind == "parquet":

@@ -1,4 +1,4 @@
-"""The same seeded requests go to MinIO, the direct path and the s3s path, and get the same answers."""
+"""MinIO, the direct path and the s3s path give the same answers to the same seeded requests."""
 
 import random
 import re

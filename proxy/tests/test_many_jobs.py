@@ -75,12 +75,16 @@ def test_a_killed_run_gives_up_the_cache_and_takes_it_again_when_it_reads(cloud,
     assert fetched(killed, plan[1000:]) <= 0.45
 
 
-def test_passes_that_were_broken_off_leave_the_next_job_its_prefetch(cloud, serve):
+@pytest.mark.parametrize("is_one_job", [False, True])
+def test_passes_that_were_broken_off_leave_the_next_job_its_prefetch(cloud, serve, is_one_job):
     proxy = serve(cloud(made_up(2000, 100 * KIB)))
-    for seed in range(3):
-        broken = Job(proxy.s3, BUCKET, sampling="uniform", seed=seed)
-        broken.read(broken.ids(0)[:8])
-        broken.post("/close").ok()
+    broken = Job(proxy.s3, BUCKET, sampling="uniform")
+    for epoch in range(3):
+        broken.read(broken.ids(epoch)[:8])
+        if not is_one_job:
+            broken.post("/close").ok()
+            broken = Job(proxy.s3, BUCKET, sampling="uniform")
+    broken.ids(3)
     job = Job(proxy.s3, BUCKET, sampling="uniform", seed=3)
     for some in chunks(job.ids(0)[:400], 8):
         job.read(some)
@@ -95,6 +99,17 @@ def test_closed_jobs_give_way_at_once_and_running_ones_do_not(cloud, serve):
         job.post("/close").ok()
     running.send(job="fourth").ok()
     assert set(names(proxy)) == {running.name, closed[1].name, "fourth"}
+
+
+def test_only_the_jobs_that_closed_last_are_kept_and_no_plain_read_opens_one(cloud, serve):
+    proxy, jobs = serve(cloud(made_up(10, 100))), []
+    for _ in range(70):
+        jobs.append(Job(proxy.s3, BUCKET, sampling="uniform"))
+        first = jobs[-1].ids(0)[0]
+        jobs[-1].post("/close").ok()
+        proxy.s3.get(BUCKET, jobs[-1].keys[first]).ok()
+    assert names(proxy) == [job.name for job in reversed(jobs[-65:])]
+    assert {job["state"] for job in proxy.status()["jobs"]} == {"closed"}
 
 
 def test_one_keys_jobs_cannot_take_all_the_room_from_another(cloud, serve, tmp_path):
@@ -151,7 +166,8 @@ def test_the_jobs_counts_add_up_to_the_proxys(cloud, serve, tmp_path, seed):
         labelled = [metrics.total(f"awning_job_origin_{it}_total") for it in ("bytes", "requests")]
         labelled += [metrics.total("awning_job_reads_total", source=it) for it in SOURCES]
         whole = [
-            metrics.total(f"awning_origin_{it}_total", op="GetObject") for it in ("bytes", "requests")
+            metrics.total(f"awning_origin_{it}_total", op="GetObject")
+            for it in ("bytes", "requests")
         ]
         whole += [metrics.total("awning_reads_total", source=it) for it in SOURCES]
         return ours == labelled == whole

@@ -79,7 +79,10 @@ def short_runs(count: int, samples: int) -> None:
     """Each run does what a script with a loader does: find its dataset, take a step, and close."""
     begin(f"Short runs of {samples:,} samples", ["After"], ["Resident MiB", "Jobs", "Listings"])
     objects = made_up(samples, 4 * KIB)
-    with cloud_origin(objects) as origin, Proxy(origin, memory="8MiB", job_memory="128MiB") as proxy:
+    with (
+        cloud_origin(objects) as origin,
+        Proxy(origin, memory="8MiB", job_memory="128MiB") as proxy,
+    ):
         for run in range(1, count + 1):
             holder = KeylessJob(proxy.s3, BUCKET, job=f"dataset:{run}", sampling="uniform")
             job = KeylessJob(proxy.s3, BUCKET, samples_of=holder.name, seed=run)

@@ -33,7 +33,10 @@ def at_two_speeds(datasets: Sequence[Data], epoch: float) -> None:
                     for prefix, speed in zip(prefixes, (1, 4), strict=True)
                 )
                 steps = 2 * data.samples // BATCH
-                both = pool.submit(slow.train, steps=steps), pool.submit(fast.train, steps=4 * steps)
+                both = (
+                    pool.submit(slow.train, steps=steps),
+                    pool.submit(fast.train, steps=4 * steps),
+                )
                 for each in both:
                     each.result()
             shares = (f"{mean(trainer.fetched[1:]):.3f}" for trainer in (slow, fast))

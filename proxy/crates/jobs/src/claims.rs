@@ -35,7 +35,7 @@ impl Claims {
         let _choosing = self.choosing.lock();
         let (mut sleepers, mut jobs): (Vec<_>, Vec<_>) =
             all.load().iter().filter(|job| !job.is_holder()).cloned().partition(|job| job.tally.is_asleep());
-        sleepers.sort_by_cached_key(|job| Reverse(job.tally.used_at()));
+        sleepers.sort_by_cached_key(|job| (job.tally.is_closed(), Reverse(job.tally.used_at())));
         jobs.extend(sleepers.into_iter().take(SLEEPERS));
         self.jobs.store(Arc::new(jobs));
     }
@@ -52,13 +52,14 @@ impl Claims {
         self.readers.store(jobs.iter().filter(|job| job.tally.is_active(clock)).count() as u64, Relaxed);
     }
 
-    /// Puts to sleep, and gives, the jobs that have stopped while another goes on. A job that is alone may
-    /// pause for as long as it likes.
+    /// Puts to sleep, and gives, the jobs that have stopped. The one that was used last may pause for as long as
+    /// it likes.
     pub(crate) fn fade(&self, clock: &Clock) -> Vec<Arc<Job>> {
-        let (mut stopped, going): (Vec<_>, Vec<_>) =
-            self.awake().into_iter().partition(|job| job.tally.has_stopped(clock));
-        stopped.retain(|job| !going.is_empty() && job.tally.fall_asleep());
-        stopped
+        let mut jobs = self.awake();
+        jobs.sort_by_cached_key(|job| job.tally.used_at());
+        jobs.pop();
+        jobs.retain(|job| job.tally.has_stopped(clock) && job.tally.fall_asleep());
+        jobs
     }
 
     pub(crate) fn awake(&self) -> Vec<Arc<Job>> {

@@ -19,8 +19,9 @@ use crate::job::Job;
 const HORIZON: (Duration, u32) = (Duration::from_secs(10), 8);
 /// In draws. The most is raised to twice the prefetches that run at once, and memory may allow fewer.
 const WINDOW: RangeInclusive<u64> = 64..=2048;
-/// A plain GET counts for a plan only if it is due within this many draws.
+/// A plain GET counts for a plan only if it is due within this many draws. Fewer must do to wake a job.
 const NEAR: u32 = 1 << 16;
+const NEAR_TO_WAKE: u32 = 256;
 /// The most pieces of a row group that are begun because a later one is needed.
 const MOST_PREDECESSORS: usize = 64;
 
@@ -52,6 +53,8 @@ impl Feeder {
 
     /// Takes the cache from the jobs that have stopped, and says whether there were any.
     pub(crate) fn fade(&self) -> bool {
+        let departed = std::mem::take(&mut *self.table.departed.lock());
+        departed.iter().for_each(|account| self.reader.recall_prefetches(account));
         let stopped = self.table.claims.fade(&self.table.clock);
         stopped.iter().for_each(|job| self.recall_prefetches(job));
         !stopped.is_empty()
@@ -180,17 +183,16 @@ impl Feeder {
     #[inline]
     pub(crate) fn note_read(&self, hash: u64) {
         let jobs = self.table.claims.jobs();
-        let planned = jobs.iter().filter_map(|job| {
+        let planned = jobs.iter().filter(|job| !job.tally.is_closed()).filter_map(|job| {
             let id = job.dataset.made_index()?.find(hash)?;
             let wait = job.with_schedule(|schedule| {
                 let (_, due) = schedule.samples.as_ref().filter(|_| !schedule.is_finished())?.uses(id)?;
                 Some(due.saturating_sub(schedule.read()))
             })?;
-            Some((wait, job, id))
+            // A read far from the plan's order is another reader's, and prefetching for it would be waste.
+            (wait <= if job.tally.is_asleep() { NEAR_TO_WAKE } else { NEAR }).then_some((wait, job, id))
         });
-        // A read far from the plan's order is another reader's, and prefetching for it would be waste.
-        if let Some((_, job, id)) = planned.min_by_key(|&(wait, ..)| wait).filter(|&(wait, ..)| wait <= NEAR)
-        {
+        if let Some((_, job, id)) = planned.min_by_key(|&(wait, job, _)| (job.tally.is_asleep(), wait)) {
             self.note_reading(job, 1);
             job.with_schedule(|schedule| {
                 self.spend(job, Some(schedule), id);

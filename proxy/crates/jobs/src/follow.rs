@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use awning_reader::Reader;
 use awning_sampling::{Deal, Following, Plan, Schedule};
 use awning_tiers::Tiers;
 
@@ -10,6 +11,7 @@ use crate::{JobTable, Peers};
 
 pub(crate) struct Follower {
     pub(crate) table: Arc<JobTable>,
+    pub(crate) reader: Arc<Reader>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) peers: Option<Arc<dyn Peers>>,
 }
@@ -60,6 +62,10 @@ impl Follower {
         if schedule.samples.is_some() {
             // Reads and keepers need it, and must not be the ones to make it.
             dataset.index();
+        }
+        // Of a pass that is nearly over, other ranks may still be reading the end.
+        if job.schedule().is_some_and(|old| old.left() > old.plan().size() / 16) {
+            self.reader.recall_prefetches(&job.tally.account);
         }
         job.publish_schedule(ownership, Some(Arc::new(schedule)));
         job.tally.wake();

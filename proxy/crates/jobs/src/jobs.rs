@@ -71,8 +71,12 @@ impl Jobs {
         let loader =
             Arc::new(Loader { table: table.clone(), policies, aim: group_aim(tiers.memory_capacity()) });
         let journal = Arc::new(Journal { table: table.clone(), logs, leadership, loader });
-        let follower =
-            Arc::new(Follower { table: table.clone(), tiers: tiers.clone(), peers: peers.clone() });
+        let follower = Arc::new(Follower {
+            table: table.clone(),
+            reader: reader.clone(),
+            tiers: tiers.clone(),
+            peers: peers.clone(),
+        });
         let replicas =
             Arc::new(Replicas { table: table.clone(), journal: journal.clone(), follower: follower.clone() });
         let feeder = Arc::new(Feeder { table: table.clone(), reader: reader.clone(), tiers: tiers.clone() });
@@ -92,6 +96,7 @@ impl Jobs {
             samplers: samplers.clone(),
             tiers: tiers.clone(),
             peers: peers.clone(),
+            turns: Default::default(),
         });
         let reporter = Arc::new(Reporter {
             table: table.clone(),
@@ -170,7 +175,7 @@ impl Jobs {
     }
 
     pub async fn stats(&self, caller: &Caller<'_>, request: &JobName) -> Result<Document> {
-        let job = self.replicas.job(caller, &request.job, None).await?;
+        let job = self.replicas.look_at(caller, &request.job, None).await?;
         Document::json(200, &job.tally.counts(&self.table.clock))
     }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use awning_core::policy::{Draws, SampleId};
-use awning_core::{Error, Result, blocking};
+use awning_core::{Error, Result, blocking, key_hash};
 use awning_sampling::{Deal, GroupRequest, INSTALLED, Places, Plan, PlanError, Runs};
 use awning_tiers::Tiers;
 use serde_json::json;
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::api::{PlanReply, PlanRequest};
 use crate::dataset::KeyList;
@@ -21,6 +23,8 @@ use crate::{Caller, Document, Holdings, JobTable, Peers, holdings};
 const MAX_WORLD: u32 = 1 << 20;
 /// The most draws in a piece of a job that is too large to list.
 const MAX_PIECE: u32 = 1 << 24;
+/// The longest that a plan waits for that of another job.
+const TURN_WAIT: Duration = Duration::from_secs(1);
 
 fn refusal(error: PlanError) -> Error {
     let (status, code) = match error {
@@ -83,6 +87,7 @@ pub(crate) struct Planner {
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) peers: Option<Arc<dyn Peers>>,
+    pub(crate) turns: [Mutex<()>; 32],
 }
 
 impl Planner {
@@ -93,7 +98,9 @@ impl Planner {
         is_binary: bool,
     ) -> Result<Document> {
         let job = self.table.job(caller, &request.job, request.fingerprint.as_deref())?;
+        job.tally.touch(self.table.clock.now());
         check(&request, &job, is_binary)?;
+        let turn = self.turn(&job, request.epoch).await;
         let plan = self.freeze(&job, &mut request).await?;
         let draws = plan.size();
         if !request.save {
@@ -107,6 +114,7 @@ impl Planner {
             })
             .await?;
         }
+        drop(turn);
         // A plan that is stored already can be handed out even if its followers cannot be.
         if let Err(error) = self.journal.save(&job).await
             && !job.has_stored(request.epoch)
@@ -139,6 +147,15 @@ impl Planner {
             if is_binary { Ok(reply.into_binary()) } else { Document::json(200, &reply) }
         })
         .await
+    }
+
+    /// Jobs on one dataset make their plans in turn, so that those that start together see each other.
+    async fn turn(&self, job: &Job, epoch: u32) -> Option<MutexGuard<'_, ()>> {
+        if matches!(job.sampling, Sampling::Uniform) || !matches!(job.facts.frozen(epoch), Ok(None)) {
+            return None;
+        }
+        let stripe = key_hash(job.dataset.fingerprint.as_bytes()) as usize % self.turns.len();
+        tokio::time::timeout(TURN_WAIT, self.turns[stripe].lock()).await.ok()
     }
 
     /// The epoch's plan: the one that the request brings, the one that is frozen, or a new one.

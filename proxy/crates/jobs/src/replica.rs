@@ -41,6 +41,18 @@ impl Replicas {
         name: &str,
         fingerprint: Option<&str>,
     ) -> Result<Arc<Job>> {
+        let job = self.look_at(caller, name, fingerprint).await?;
+        job.tally.touch(self.table.clock.now());
+        Ok(job)
+    }
+
+    /// The same, but it is no sign that the job's trainer is alive.
+    pub(crate) async fn look_at(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        name: &str,
+        fingerprint: Option<&str>,
+    ) -> Result<Arc<Job>> {
         match self.table.job(caller, name, fingerprint) {
             Err(error)
                 if self.shared().is_some()

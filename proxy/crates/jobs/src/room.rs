@@ -10,6 +10,8 @@ use crate::job::Job;
 
 /// A job that has been idle for this long stops holding the cache even if it is alone, and gives way.
 pub(crate) const IDLE: Duration = Duration::from_secs(600);
+/// Closed jobs are kept for their counts, and for runs that resume.
+const KEPT_CLOSED: usize = 64;
 
 /// The position among `others` of the job to forget. `weight` is what a job takes of the limit that is short.
 pub(crate) fn giving_way(
@@ -35,4 +37,10 @@ pub(crate) fn giving_way(
     oldest(&|job| is_done(job) || clock.has_passed(IDLE, job.tally.used_at()))
         .or_else(|| oldest(&|job| job.is_holder() && !job.tally.is_active(clock)))
         .or_else(of_greediest)
+}
+
+/// The position of the job that closed first, if more are closed than are kept.
+pub(crate) fn spare_closed(jobs: &[Arc<Job>]) -> Option<usize> {
+    let closed = || (0..jobs.len()).filter(|&at| jobs[at].tally.is_closed());
+    closed().min_by_key(|&at| jobs[at].tally.used_at()).filter(|_| closed().count() > KEPT_CLOSED)
 }

@@ -60,8 +60,11 @@ impl Samplers {
             }
             job.tally.failed_under.store(active, Relaxed);
         }
-        let relies_on_it =
-            |job: &&Arc<Job>| matches!(job.sampling, Sampling::Follow) && !job.tally.is_closed();
+        let relies_on_it = |job: &&Arc<Job>| {
+            matches!(job.sampling, Sampling::Follow)
+                && !job.tally.is_asleep()
+                && job.settings().params.is_empty()
+        };
         self.table
             .claims
             .jobs()

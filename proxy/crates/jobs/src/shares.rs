@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use awning_core::Clock;
-use awning_core::policy::{GroupId, SampleId};
+use awning_core::policy::GroupId;
 use awning_sampling::{INSTALLED, Schedule};
 
 use crate::job::{Job, Sampling};
@@ -19,7 +19,8 @@ const POOLED: usize = 2;
 
 pub(crate) struct Company<'a> {
     job: &'a Job,
-    /// The other jobs that are in mid-epoch with a sampler that counts on the cache.
+    /// The other jobs whose samplers count on the cache: those in mid-epoch, and those on the same data that are
+    /// about to plan too.
     rivals: Vec<(Arc<Job>, Arc<Schedule>)>,
 }
 
@@ -37,7 +38,8 @@ fn windows(jobs: &[&Job]) -> usize {
 impl<'a> Company<'a> {
     pub(crate) fn of(job: &'a Job, awake: Vec<Arc<Job>>, clock: &Clock) -> Self {
         let rival = |other: Arc<Job>| {
-            let schedule = other.schedule().filter(|schedule| !schedule.is_finished())?;
+            let schedule =
+                other.schedule().filter(|schedule| !schedule.is_finished() || other.has_data_of(job))?;
             let counts = !matches!(other.sampling, Sampling::Uniform) && !other.tally.has_stopped(clock);
             (counts && other.name != job.name).then_some((other, schedule))
         };
@@ -77,6 +79,7 @@ impl<'a> Company<'a> {
         let can_lead = |(rival, schedule): &&(Arc<Job>, Arc<Schedule>)| {
             rival.dataset.bucket == self.job.dataset.bucket
                 && are_alike(rival, self.job)
+                && !schedule.is_finished()
                 && schedule.plan().policy != INSTALLED
         };
         self.rivals
@@ -89,11 +92,15 @@ impl<'a> Company<'a> {
     pub(crate) fn shared_samples(&self) -> Vec<u32> {
         let waits = || {
             let (leader, schedule) = self.leader()?;
-            let (samples, index, read) =
-                (schedule.samples.as_ref()?, self.job.dataset.made_index()?, schedule.read());
-            let wait =
-                |id| Some(samples.uses(leader.dataset.index().find(index.hash(id))?)?.1.saturating_sub(read));
-            Some(column((0..self.job.dataset.scored_len() as SampleId).map(wait)))
+            schedule.samples.as_ref()?;
+            let (ours, theirs) = (self.job.dataset.made_index()?, leader.dataset.index());
+            let mut waits = vec![None; self.job.dataset.scored_len()];
+            for (wait, &id) in (0..).zip(schedule.listed_ahead()) {
+                if let Some(id) = ours.find(theirs.hash(id)) {
+                    waits[id as usize].get_or_insert(wait);
+                }
+            }
+            Some(column(waits.into_iter()))
         };
         waits().unwrap_or_default()
     }
@@ -104,7 +111,7 @@ impl<'a> Company<'a> {
             let (leader, schedule) = self.leader()?;
             let (ours, theirs) = (self.job.dataset.shards()?, leader.dataset.shards()?);
             let (visits, read) = (schedule.groups.as_ref()?, schedule.read());
-            let wait = |group| visits.uses(theirs.index.find(ours.index.hash(group))?)?.1.checked_sub(read);
+            let wait = |group| visits.due(theirs.index.find(ours.index.hash(group))?)?.checked_sub(read);
             Some(column((0..ours.groups.len() as GroupId).map(wait)))
         };
         waits().unwrap_or_default()

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use awning_core::policy::{Hint, Hints};
 use awning_core::{Clock, Error, Result, key_hash};
+use awning_reader::Account;
 use awning_tiers::Tiers;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -17,7 +18,7 @@ use crate::implicit::{Implicit, MAX_IMPLICIT_JOBS};
 use crate::job::{Identity, Job, Ownership};
 use crate::listed::Listed;
 use crate::progress::Progress;
-use crate::room::{IDLE, giving_way};
+use crate::room::{IDLE, giving_way, spare_closed};
 
 const MAX_INDEXING: usize = 64;
 /// Jobs whose logs' names fall in one stripe share an ownership.
@@ -82,6 +83,8 @@ pub struct JobTable {
     ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
     /// The logs of jobs that were forgotten, which are still to be removed.
     pub(crate) orphans: Mutex<Vec<String>>,
+    /// The accounts of jobs that have left, whose prefetches are still to be recalled.
+    pub(crate) departed: Mutex<Vec<Arc<Account>>>,
     pub(crate) limits: Limits,
     pub(crate) clock: Clock,
 }
@@ -119,6 +122,7 @@ impl JobTable {
             listed: Listed::default(),
             ownerships: (0..STRIPES).map(|_| Arc::default()).collect(),
             orphans: Mutex::default(),
+            departed: Mutex::default(),
             limits,
             clock,
         })
@@ -135,8 +139,11 @@ impl JobTable {
 
     fn publish(&self, jobs: Vec<Arc<Job>>) {
         self.by_name.store(Arc::new(jobs.iter().map(|job| (job.name.clone(), job.clone())).collect()));
-        self.named.store(Arc::new(jobs));
+        let before = self.named.swap(Arc::new(jobs));
         self.claims.choose(&self.named);
+        let has_gone = |job: &&Arc<Job>| self.find(&job.name).is_none_or(|now| !Arc::ptr_eq(&now, job));
+        let awake = before.iter().filter(|job| !job.tally.is_asleep() && job.tally.has_read());
+        self.departed.lock().extend(awake.filter(has_gone).map(|job| job.tally.account.clone()));
     }
 
     /// Call it after a job has woken, fallen asleep or begun to follow a plan.
@@ -188,7 +195,6 @@ impl JobTable {
             );
             return Err(Error::new(409, "FingerprintMismatch", message));
         }
-        job.tally.touch(self.clock.now());
         Ok(job)
     }
 
@@ -305,6 +311,8 @@ impl JobTable {
             } else if needed > self.limits.memory {
                 giving_way(&jobs, job, &self.clock, |job| job.memory() + job.dataset.memory())
                     .ok_or_else(|| self.limits.over_budget(needed))?
+            } else if let Some(closed) = spare_closed(&jobs) {
+                closed
             } else {
                 break;
             };

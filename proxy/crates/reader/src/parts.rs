@@ -226,6 +226,9 @@ impl Parts {
         let this = self.clone();
         spawn(async move {
             let _turn = this.store.prefetch_turn(&run[0].permit).await;
+            if run.iter().all(|part| part.permit.is_unwanted()) {
+                return;
+            }
             tracing::debug!(object = %span.version.name, rows = ?span.range, "a fill of rows begins");
             let decoded: Result<_> = async {
                 let transit = this.store.transit.reserve(span.size(), DECODE_WAIT).await;

@@ -139,6 +139,12 @@ impl GroupSchedule {
         (left > 0).then_some((left, visit.due))
     }
 
+    /// About where the group's uses begin, whichever node has it.
+    pub fn due(&self, group: GroupId) -> Option<u32> {
+        let visit = &self.visits[group as usize];
+        (visit.uses > 0).then_some(visit.due)
+    }
+
     /// Whether it has planned uses here, and none has been spent.
     pub fn is_unread(&self, group: GroupId) -> bool {
         let visit = &self.visits[group as usize];

@@ -88,6 +88,11 @@ impl Schedule {
         self.plan.size().saturating_sub(self.deal.start as usize + self.read() as usize)
     }
 
+    /// The listed draws that are still to come, on any node, and then the forecast.
+    pub fn listed_ahead(&self) -> &[SampleId] {
+        self.plan.draws.ids.get(self.deal.start as usize + self.read() as usize..).unwrap_or_default()
+    }
+
     /// When a draw is expected, by its position from the start of the deal.
     pub fn time_of(&self, position: u32) -> u64 {
         self.length_of(position).saturating_add_signed(self.begins.load(Relaxed))

@@ -51,6 +51,7 @@ class ImageFolder(Dataset):
         self._make_image = decode or _open_rgb
         self._root = folder(split_url(url)[1])
         self._given_classes = classes
+        self._listed: list[tuple[str, int]] | None = None
         source = source_fields(url, keys, manifest, suffixes, manifest_column=manifest_column)
         self._index_source(client, source)
 
@@ -125,7 +126,7 @@ class ImageFolder(Dataset):
         targets = (self.class_to_idx[self._class_of(key)] for key in found.keys)
         self.targets: Sequence[int] = array("i", targets)
         self._index = found
-        self._listed: list[tuple[str, int]] | None = None
+        self._listed = None
 
     def _class_of(self, key: str) -> str:
         """The name of the class folder that holds `key`, or "" if it lies in none."""

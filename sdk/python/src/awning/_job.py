@@ -230,8 +230,17 @@ class Job:
                 if not is_lost(error) or not backoff.wait():
                     raise
             logger.warning("the proxy no longer has job %s; registering it again", self.name)
-            self._register()
+            self._register_when_there_is_room(backoff)
             self._registrations += 1
+
+    def _register_when_there_is_room(self, backoff: Backoff) -> None:
+        while True:
+            try:
+                self._register()
+                return
+            except AwningError as error:
+                if not _lacks_room(error) or not backoff.wait():
+                    raise
 
     def _register(self, return_keys: bool = False) -> Mapping[str, Any]:
         """Have the proxy hold this job with exactly these samples, unless it does already."""
@@ -245,7 +254,8 @@ class Job:
                 if reply["fingerprint"] == self.fingerprint:
                     return reply
             except AwningError as error:
-                if error.code == "UnknownJob" or (error.code == "TooLarge" and "keys" in source):
+                is_too_long = error.code == "TooLarge" and not _lacks_room(error)
+                if error.code == "UnknownJob" or (is_too_long and "keys" in source):
                     continue
                 if error.code != "JobConflict":
                     raise
@@ -296,6 +306,11 @@ def create_job(
 def is_lost(error: AwningError) -> bool:
     """Whether registering the job again may cure `error`."""
     return error.code in ("UnknownJob", "FingerprintMismatch")
+
+
+def _lacks_room(error: AwningError) -> bool:
+    flags = ("--max-jobs", "--job-memory")
+    return error.code == "TooLarge" and any(flag in str(error) for flag in flags)
 
 
 def _subset_fields(parent: Job, ranges: Sequence[int]) -> dict[str, Any]:

@@ -22,7 +22,8 @@ def with_keys_of_column(client: Client, source: Mapping[str, Any]) -> Mapping[st
     is_parquet = body.startswith(b"PAR1") and body.endswith(b"PAR1")
     cells = _parquet_cells(body, column) if is_parquet else _csv_cells(body, column, name)
     try:
-        places, keys = [], []
+        places: list[str] = []
+        keys = []
         for place, cell in cells:
             places[1:] = [place]  # Those of the first key and of the last.
             keys.append(_key(cell, place, bucket))
