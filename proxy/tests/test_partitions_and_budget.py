@@ -89,7 +89,7 @@ def test_memory_that_held_small_objects_goes_to_large_ones(serve, root):
 
 
 def test_an_object_larger_than_the_cache_streams_through(serve, root):
-    size = 5 * MIB + 1
+    size = 20 * MIB + 1  # More than is kept for readers who follow each other.
     bucket = lay_out(root, ["large"], size)
     proxy = serve(root, memory="1MiB")
     with Reader(proxy) as reader:

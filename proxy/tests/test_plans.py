@@ -213,6 +213,7 @@ def test_a_job_has_its_own_parameters(serve, origin, bucket):
         Job(proxy.s3, bucket, sampling="carousel", params={"fetch": f}) for f in (0.5, 0.8)
     )
     assert few.plan(0)["distinct"] == pytest.approx(0.5, abs=0.02)
+    few.post("/close").ok()  # Half of the cache would be too little for any repeats.
     assert many.plan(0)["distinct"] == pytest.approx(0.8, abs=0.02)
 
 

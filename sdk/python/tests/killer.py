@@ -15,8 +15,8 @@ read_batches = Passes.batches
 kill_at = sys.argv[1]
 
 
-def batches(self, skip=0):
-    for step, batch in enumerate(read_batches(self, skip)):
+def batches(self, *args, **kwargs):
+    for step, batch in enumerate(read_batches(self, *args, **kwargs)):
         if f"{self.schedule.epoch}:{step}" == kill_at:
             os.kill(os.getpid(), signal.SIGKILL)
         print(json.dumps([self.schedule.epoch, batch.ids.tolist()]), file=record)

@@ -60,7 +60,7 @@ def test_keys_a_manifest_or_suffixes_choose_the_samples(proxy, origin):
 def test_a_new_dataset_sees_new_objects_and_an_old_one_keeps_its_own(proxy, origin):
     bucket = lay_out(origin, ["b"])
     old = awning.Dataset(f"s3://{bucket}")
-    write(origin, bucket, {"a": b"new"})
+    proxy.s3.put(bucket, "a", b"new").ok()
     assert list(awning.Dataset(f"s3://{bucket}")) == [b"new", body_of("b")]
     assert list(awning.DataLoader(old, collate_fn=list)) == [[body_of("b")]]
 

@@ -35,7 +35,7 @@ def test_a_killed_run_resumes_with_exactly_the_samples_it_had_left(small_proxy, 
     assert asked[0]["world"] == 2
     assert asked[0].get("places") == (None if place()["node"] is None else [place()] * 2)
     job = torch.load(tmp_path / "checkpoint.pt")["job"]
-    assert len(small_proxy.status()["jobs"]) == 2  # One index and one job serve both ranks.
+    assert len(small_proxy.status()["jobs"]) == 1  # One job serves both ranks.
     assert small_proxy.metric("awning_importance_samples_total") >= 1001
     first = recorded(tmp_path, 2, 0)
     assert list(map(len, first)) == [11, 11]

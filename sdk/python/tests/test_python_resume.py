@@ -103,7 +103,7 @@ def test_a_loader_with_lasting_workers_rolls_back_to_its_checkpoint(proxy, url):
 def test_a_checkpoint_of_other_samples_is_refused(proxy, origin):
     bucket = lay_out(origin, numbered(10)[1:])
     state = loader_for(f"s3://{bucket}").state_dict()
-    write(origin, bucket, {"train/000000": b""})
+    proxy.s3.put(bucket, "train/000000", b"").ok()
     with pytest.raises(awning.AwningError, match="9 then, 10 now"):
         resumed(f"s3://{bucket}", state)
     with pytest.raises(ValueError, match="not a state_dict"):

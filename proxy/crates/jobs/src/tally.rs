@@ -117,8 +117,9 @@ impl Tally {
         }
     }
 
+    /// A job that speeds up need not wait for the next count.
     pub(crate) fn pace(&self) -> u64 {
-        self.measured_pace().unwrap_or(FIRST_PACE)
+        self.measured_pace().unwrap_or(FIRST_PACE).max(self.drawn.load(Relaxed))
     }
 
     pub(crate) fn measured_pace(&self) -> Option<u64> {

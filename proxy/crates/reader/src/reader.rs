@@ -196,7 +196,7 @@ impl Reader {
 
     /// Offers the tiers all the bytes of a span that has no decoding, which were fetched for another reason.
     pub fn offer(&self, span: &Span, bytes: &Bytes) {
-        let admission = Admission { sample: span.sample, to_memory: true, to_disk: true };
+        let admission = Admission { sample: span.sample, to_memory: true, to_disk: true, may_evict: true };
         for part in span.parts().filter(|part| self.store.tiers.in_memory(part.hash, &part.key).is_none()) {
             let range =
                 (part.range.start - span.range.start) as usize..(part.range.end - span.range.start) as usize;
@@ -219,8 +219,10 @@ impl Reader {
         if self.tier_of(sample, &sample.range) != Some(Source::Hit)
             && let Some(data) = self.copy_from(sample, group)
         {
-            let (part, admission) =
-                (sample.part(0), Admission { sample: sample.sample, to_memory: true, to_disk: false });
+            let (part, admission) = (
+                sample.part(0),
+                Admission { sample: sample.sample, to_memory: true, to_disk: false, may_evict: true },
+            );
             self.store.offer(part.hash, &part.key, admission, data);
         }
     }
@@ -281,7 +283,8 @@ impl Reader {
             if stored.is_none() {
                 self.store.tiers.copy_to_disk(part.hash, span.sample);
                 if let Some(data) = group.and_then(|group| self.copy_from(span, group)) {
-                    let admission = Admission { sample: span.sample, to_memory: false, to_disk: true };
+                    let admission =
+                        Admission { sample: span.sample, to_memory: false, to_disk: true, may_evict: true };
                     self.store.offer(part.hash, &part.key, admission, data);
                 }
             }

@@ -89,8 +89,21 @@ impl<'a> Reads<'a> {
                 self.objects.prefetch(name, Want { since: self.ageing, ..self.want }, &self.parts.payer)
             }
             Location::Within { span, wanted, with_rest } => {
+                self.renew_ahead(&span, &wanted);
                 drop(self.join(&span, &wanted, with_rest, Intent::Ahead))
             }
+        }
+    }
+
+    /// For bytes that are cached, since no request for them will vouch for their version.
+    fn renew_ahead(&self, span: &Span, wanted: &Range<u64>) {
+        let store = &self.parts.store;
+        if store.freshness.checks_every_read() || store.versions.is_vouched(&span.version, self.ageing) {
+            return;
+        }
+        let part = span.part(span.parts_of(wanted).start);
+        if store.at_hand(part.hash, &part.key).is_some() || self.parts.stored(span, &part).is_some() {
+            self.objects.renew(&span.version.name, self.ageing, &self.parts.payer);
         }
     }
 

@@ -85,6 +85,7 @@ impl Bucket {
             && self.sweeps.lock().take_folder(folder)
         {
             outcome = self.sweep(bucket, folder.to_owned()).await;
+            self.sweeps.lock().leave_folder();
         }
         let mut sweeps = self.sweeps.lock();
         if let Err(error) = outcome {

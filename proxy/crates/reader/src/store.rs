@@ -168,18 +168,18 @@ impl Store {
         let (memory, disk) = (self.tiers.memory_capacity() * nodes, self.tiers.disk_capacity() * nodes);
         let is_passing =
             source == Source::Disk && purpose.kind != Kind::Group && self.skips_promotion(permit, data);
-        let mut to_memory = purpose.read_length <= memory && !is_passing;
+        let to_memory = purpose.read_length <= memory && !is_passing;
+        let mut may_evict = true;
         let mut to_disk = source == Source::Miss && purpose.read_length < disk;
         // Until it is asked for again and again, a block may be part of a scan, however that is cut into
         // ranges. It then displaces nothing where its object cannot fit, or where jobs need the room.
         if let Kind::Block(size) = purpose.kind
             && !self.history.note_fetch(permit.hash)
         {
-            let may_displace = size <= memory && !self.tiers.is_stranger(purpose.sample);
-            to_memory &= may_displace || !self.tiers.is_full_for(permit.hash, data.len() as u64);
+            may_evict = size <= memory && !self.tiers.is_stranger(purpose.sample);
             to_disk &= size < disk;
         }
-        Admission { sample: purpose.sample, to_memory, to_disk }
+        Admission { sample: purpose.sample, to_memory, to_disk, may_evict }
     }
 
     pub(crate) async fn keep_headers(

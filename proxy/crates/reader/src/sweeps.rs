@@ -43,6 +43,8 @@ enum Pages {
 pub(crate) struct Sweeps {
     pages: Pages,
     running: usize,
+    /// Whether one is going through a folder from its start, which makes more than one other needless.
+    is_in_folder: bool,
     /// When this round of revalidation began. The next four fields are of the round.
     round: Time,
     /// The stale reads that must still go by before a sweep starts, and how many that was last.
@@ -72,7 +74,11 @@ impl Sweeps {
 
     /// Says whether a sweep may start. If so, `end` must follow.
     pub(crate) fn try_start(&mut self, now: Time) -> bool {
-        let most = if matches!(self.pages, Pages::Rich | Pages::Fair) { AT_ONCE } else { 1 };
+        let most = match self.pages {
+            Pages::Untried | Pages::Poor => 1,
+            _ if self.is_in_folder => 2,
+            _ => AT_ONCE,
+        };
         if self.pause > 0 || self.running >= most {
             return false;
         }
@@ -114,10 +120,17 @@ impl Sweeps {
         self.pause = self.last_pause;
     }
 
-    /// Says whether to sweep a folder from its start, which is done once in a round.
+    /// Says whether to sweep a folder from its start, which is done once in a round. If so, `leave_folder`
+    /// must follow.
     pub(crate) fn take_folder(&mut self, folder: &str) -> bool {
-        self.pages != Pages::Poor
+        let is_taken = self.pages != Pages::Poor
             && self.folders.len() < MOST_FOLDERS
-            && self.folders.insert(folder.to_owned())
+            && self.folders.insert(folder.to_owned());
+        self.is_in_folder |= is_taken;
+        is_taken
+    }
+
+    pub(crate) fn leave_folder(&mut self) {
+        self.is_in_folder = false;
     }
 }

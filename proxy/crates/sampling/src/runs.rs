@@ -356,7 +356,7 @@ mod tests {
     #[test]
     fn the_order_that_checkpoints_rely_on_never_changes() {
         let run = |first, enter| Run { first, count: 5, draws: 5, enter, stay: 3 };
-        assert_eq!(all(&Runs::new(42, vec![run(0, 0), run(5, 1)]).unwrap()), [0; 10]);
+        assert_eq!(all(&Runs::new(42, vec![run(0, 0), run(5, 1)]).unwrap()), [2, 1, 3, 9, 4, 0, 7, 6, 8, 5]);
     }
 
     #[test]

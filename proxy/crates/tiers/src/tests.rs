@@ -69,7 +69,7 @@ impl Rig {
             Data::new(Meta::pack(size as u64, &Default::default()), vec![version; size].into(), 0, None);
         self.tiers.admit(
             permit,
-            Admission { sample: name(key).hash(), to_memory: true, to_disk: false },
+            Admission { sample: name(key).hash(), to_memory: true, to_disk: false, may_evict: true },
             data,
         );
         is_revoked

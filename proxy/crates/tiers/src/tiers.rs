@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use awning_cache::{Cached, Item};
+use awning_cache::{Cached, Item, Partition};
 use awning_core::policy::{Fault, Hints};
 use awning_core::{Error, ObjectName, Result, key_hash};
 use awning_numa::{Node, pinned_node};
@@ -50,6 +50,12 @@ pub struct Admission {
     pub sample: u64,
     pub to_memory: bool,
     pub to_disk: bool,
+    /// Without this, it takes only memory that is free.
+    pub may_evict: bool,
+}
+
+fn is_full_for(partition: &Partition, len: u64) -> bool {
+    partition.used() + 2 * len > partition.capacity()
 }
 
 #[derive(Clone)]
@@ -175,13 +181,12 @@ impl Tiers {
 
     /// Whether admitting this many bytes under the key would evict something.
     pub fn is_full_for(&self, hash: u64, len: u64) -> bool {
-        let partition = &self.memory.home(hash).partition;
-        partition.used() + 2 * len > partition.capacity()
+        is_full_for(&self.memory.home(hash).partition, len)
     }
 
     /// Offers an entry to the policy of each tier that `admission` names, and then finishes the permit.
     pub fn admit(&self, permit: impl Permit, admission: Admission, data: Data) {
-        let Admission { sample, to_memory, to_disk } = admission;
+        let Admission { sample, to_memory, to_disk, may_evict } = admission;
         if to_disk {
             permit.unless_revoked(|| self.disk.write(permit.key(), sample, &data));
         }
@@ -191,7 +196,7 @@ impl Tiers {
         let hash = key_hash(permit.key());
         let span = tracing::Span::current();
         self.memory.home(hash).order(move |keeper| {
-            if permit.is_revoked() {
+            if permit.is_revoked() || (!may_evict && is_full_for(&keeper.partition, data.len() as u64)) {
                 return permit.finish(data);
             }
             let bytes = data.to_bytes(0..data.len());

@@ -162,10 +162,7 @@ impl Credentials {
             _ if matches!(error.code(), "ExpiredToken" | "TokenRefreshRequired") => true,
             // A reply to HEAD has no document to name the cause.
             400 => is_head && is_temporary,
-            403 => {
-                loaded.credential.is_none()
-                    && (loaded.failure.is_some() || loaded.at.elapsed() > REFRESH_PAUSE)
-            }
+            403 => loaded.credential.is_none() && loaded.at.elapsed() > REFRESH_PAUSE,
             _ => false,
         };
         loaded.is_doubted |= may_mend;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 const SOONEST: Duration = Duration::from_secs(1);
 const TIMES_USUAL: u32 = 8;
@@ -24,10 +24,16 @@ impl Hedger {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T, E> {
-        let (began, usual) = (Instant::now(), self.usual_micros.load(Relaxed));
+        let began = Instant::now();
         let mut first = pin!(attempt());
-        let outcome = match timeout(SOONEST.max(Duration::from_micros(usual) * TIMES_USUAL), &mut first).await
-        {
+        // What is usual may show only while the first reads of a distant origin wait.
+        let due =
+            || began + SOONEST.max(Duration::from_micros(self.usual_micros.load(Relaxed)) * TIMES_USUAL);
+        let mut outcome = timeout_at(due(), &mut first).await;
+        while outcome.is_err() && Instant::now() < due() {
+            outcome = timeout_at(due(), &mut first).await;
+        }
+        let outcome = match outcome {
             Ok(outcome) => outcome,
             Err(_)
                 if self.credit.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(PRICE)).is_ok() =>
@@ -40,7 +46,8 @@ impl Hedger {
             Err(_) => first.await,
         };
         if outcome.is_ok() {
-            self.usual_micros.store((usual * 31 + began.elapsed().as_micros() as u64) / 32, Relaxed);
+            let (usual, took) = (self.usual_micros.load(Relaxed), began.elapsed().as_micros() as u64);
+            self.usual_micros.store(if usual == 0 { took } else { (usual * 31 + took) / 32 }, Relaxed);
             let _ = self
                 .credit
                 .fetch_update(Relaxed, Relaxed, |credit| (credit < MOST_SAVED).then_some(credit + 1));

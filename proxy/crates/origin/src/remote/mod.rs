@@ -252,7 +252,7 @@ impl Remote {
         let document = response.bytes().await.unwrap_or_default();
         let failure = refusal(xml::error(response.status, &response.headers, &document), &region);
         match failure {
-            Failure::Throttled(_) => turn.throttled(),
+            Failure::Throttled(_) => turn.throttled().await,
             _ => turn.answered(),
         }
         Err(failure)

@@ -8,12 +8,13 @@ use std::time::Duration;
 use awning_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// However often the origin refuses, this many requests may wait for it at once.
 const FEWEST: usize = 4;
 /// One more may after this many answers.
 const ANSWERS_PER_RAISE: usize = 8;
+const REST: Duration = Duration::from_millis(25);
 
 struct Allowance {
     /// The requests that may wait for their headers at once.
@@ -100,8 +101,14 @@ impl Turn<'_> {
         }
     }
 
+    /// The turn rests before it is given out again, since refusals can come far faster than answers.
+    pub(super) async fn throttled(self) {
+        self.lower();
+        sleep(REST).await;
+    }
+
     /// Halves the requests in flight, unless this one was sent before they were last halved.
-    pub(super) fn throttled(self) {
+    fn lower(&self) {
         let mut allowance = self.turns.allowance.lock();
         if self.began < allowance.lowered_at {
             return;
@@ -130,7 +137,7 @@ impl Drop for Turn<'_> {
 async fn refusals_that_come_together_halve_the_turns_once_and_answers_bring_them_back() {
     let turns = Turns::new(100, Duration::from_secs(1));
     let taken = futures::future::try_join_all((0..40).map(|_| turns.take())).await.unwrap();
-    taken.into_iter().for_each(|(turn, _)| turn.throttled());
+    futures::future::join_all(taken.into_iter().map(|(turn, _)| turn.throttled())).await;
     assert_eq!(turns.asking.available_permits(), 20);
     for _ in 0..1000 {
         turns.take().await.unwrap().0.answered();
