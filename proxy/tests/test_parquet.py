@@ -141,6 +141,18 @@ def test_a_row_group_larger_than_the_cache_is_streamed_in_parts(serve, cloud, pa
     assert origin.counts().bytes / data.size <= 1.03
 
 
+def test_cached_pieces_of_row_groups_do_not_have_the_others_fetched_early(serve, cloud):
+    """Those would wait in transit for most of the epoch, and leave no memory to decode rows in."""
+    bodies = [noise(64 * KIB, at) for at in range(128)]
+    data = parquet_data([bodies] * 32)
+    proxy = serve(cloud(data.objects), memory="32MiB")
+    job = data.job(proxy, sampling="stream")
+    for epoch in range(2):
+        before = proxy.fetched_bytes()
+        data.check(job, job.ids(epoch), 64)
+    assert proxy.fetched_bytes() - before <= 1.1 * data.size
+
+
 def test_decoded_rows_count_against_the_memory(serve, cloud):
     data = parquet_data([[bytes(16 * KIB)] * 4000], row_group_size=50, compression="zstd")
     assert data.size < 128 * KIB

@@ -23,8 +23,9 @@ def after_a_kill(datasets: Sequence[Data], epoch: float, pause: float) -> None:
 
 
 def at_two_speeds(datasets: Sequence[Data], epoch: float) -> None:
-    """The first epoch of each is left out, since one of them planned it alone."""
-    begin("Two `carousel` jobs", ["Format", "Datasets"], ["The slow one", "The fast one"])
+    """The first epoch of each stands apart, since one of them planned it alone."""
+    figures = ["The slow one, first epoch", "Later", "The fast one, first epoch", "Later"]
+    begin("Two `carousel` jobs", ["Format", "Datasets"], figures)
     for data in datasets:
         for prefixes in (PREFIXES[:1] * 2, PREFIXES):
             with data.served() as (_, proxy), ThreadPoolExecutor(2) as pool:
@@ -32,15 +33,15 @@ def at_two_speeds(datasets: Sequence[Data], epoch: float) -> None:
                     Trainer(data.job(proxy, prefix, sampling="carousel", seed=speed), epoch / speed)
                     for prefix, speed in zip(prefixes, (1, 4), strict=True)
                 )
-                steps = 2 * data.samples // BATCH
+                steps = 3 * data.samples // BATCH
                 both = (
                     pool.submit(slow.train, steps=steps),
                     pool.submit(fast.train, steps=4 * steps),
                 )
                 for each in both:
                     each.result()
-            shares = (f"{mean(trainer.fetched[1:]):.3f}" for trainer in (slow, fast))
-            row(data.kind, len(set(prefixes)), *shares)
+            shares = (part for it in (slow, fast) for part in (it.fetched[:1], it.fetched[1:]))
+            row(data.kind, len(set(prefixes)), *(f"{mean(part):.3f}" for part in shares))
 
 
 def of_a_sweep(datasets: Sequence[Data], epoch: float, counts: Sequence[int]) -> None:

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::job::Job;
 
 /// The jobs that fell asleep last keep their scores, since such a job is often waiting for its validation.
+/// That is only for data that no other job with a claim has.
 const SLEEPERS: usize = 4;
 
 #[derive(Default)]
@@ -36,7 +37,12 @@ impl Claims {
         let (mut sleepers, mut jobs): (Vec<_>, Vec<_>) =
             all.load().iter().filter(|job| !job.is_holder()).cloned().partition(|job| job.tally.is_asleep());
         sleepers.sort_by_cached_key(|job| (job.tally.is_closed(), Reverse(job.tally.used_at())));
-        jobs.extend(sleepers.into_iter().take(SLEEPERS));
+        let most = jobs.len() + SLEEPERS;
+        for sleeper in sleepers {
+            if jobs.len() < most && !jobs.iter().any(|job| job.has_data_of(&sleeper)) {
+                jobs.push(sleeper);
+            }
+        }
         self.jobs.store(Arc::new(jobs));
     }
 

@@ -82,7 +82,7 @@ impl Feeder {
         name: &mut ObjectName,
     ) -> Begun {
         if let Some((shards, schedule)) = job.dataset.shards().filter(|it| it.is_decoded()).zip(schedule) {
-            begin_predecessors(reads, shards, schedule, shards.groups.of(id));
+            self.begin_predecessors(reads, shards, schedule, shards.groups.of(id));
         }
         let (location, is_first) = self.locate(job, schedule, id, name);
         Begun { read: reads.now(location, || self.spend(job, schedule, id)), is_first }
@@ -174,8 +174,40 @@ impl Feeder {
         }
         let Some(shards) = job.dataset.shards() else { return };
         for group in groups.into_iter().filter(|&group| shards.is_decoded() || !shards.is_sparse(group)) {
-            begin_predecessors(&mut reads, shards, schedule, group);
+            self.begin_predecessors(&mut reads, shards, schedule, group);
             reads.ahead(whole(shards, group));
+        }
+    }
+
+    /// A piece of a large row group that is passed over can only be had by reading the row group from its start.
+    /// So the unread pieces just before a group that must be fetched are begun with it.
+    fn begin_predecessors(
+        &self,
+        reads: &mut Reads<'_>,
+        shards: &Shards,
+        schedule: &Schedule,
+        group: GroupId,
+    ) {
+        let Some(visits) = &schedule.groups else { return };
+        let follows = |&later: &GroupId| {
+            shards.groups.follows[later as usize] == 1
+                && visits.is_unread(later)
+                && visits.is_unread(later - 1)
+        };
+        let is_cached = || {
+            let span = shards.group(group);
+            self.reader.tier_of(&span, &span.range).is_some()
+        };
+        if group == 0 || !follows(&group) || is_cached() {
+            return;
+        }
+        for later in (1..=group).rev().take_while(follows).take(MOST_PREDECESSORS) {
+            // Only what will soon be read may wait in transit.
+            if schedule.plan().runs.is_by_group && visits.due(later - 1) <= visits.due(group) {
+                reads.ahead(whole(shards, later - 1));
+            } else {
+                reads.on_the_way(&shards.group(later - 1));
+            }
         }
     }
 
@@ -212,20 +244,4 @@ fn visiting<'a>(schedule: &'a Schedule, shards: &Shards, id: SampleId) -> Option
 fn whole(shards: &Shards, group: GroupId) -> Location<'static> {
     let span = shards.group(group);
     Location::Within { wanted: span.range.clone(), span, with_rest: true }
-}
-
-/// A piece of a large row group that is passed over can only be had by reading the row group from its start.
-/// So the unread pieces just before a group are begun with it.
-fn begin_predecessors(reads: &mut Reads<'_>, shards: &Shards, schedule: &Schedule, group: GroupId) {
-    let Some(visits) = &schedule.groups else { return };
-    let follows = |&later: &GroupId| {
-        shards.groups.follows[later as usize] == 1 && visits.is_unread(later) && visits.is_unread(later - 1)
-    };
-    for later in (1..=group).rev().take_while(follows).take(MOST_PREDECESSORS) {
-        if schedule.plan().runs.is_by_group {
-            reads.ahead(whole(shards, later - 1));
-        } else {
-            reads.on_the_way(&shards.group(later - 1));
-        }
-    }
 }

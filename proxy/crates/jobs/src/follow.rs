@@ -68,6 +68,7 @@ impl Follower {
             self.reader.recall_prefetches(&job.tally.account);
         }
         job.publish_schedule(ownership, Some(Arc::new(schedule)));
+        job.tally.note_plan(self.table.clock.now());
         job.tally.wake();
         self.table.renew_claims(&self.tiers);
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_cache::Resident;
-use awning_core::policy::SampleId;
+use awning_core::policy::{GroupId, SampleId};
 use awning_core::{Result, blocking};
 use awning_tiers::Tiers;
 
+use crate::dataset::Shards;
 use crate::job::Job;
 use crate::{Holdings, Homes, Peers, Place};
 
@@ -51,6 +52,25 @@ pub(crate) async fn here(job: Arc<Job>, tiers: &Tiers) -> Result<Holdings> {
         Ok(Holdings { resident, room, groups: residents.memory.iter().filter_map(group).collect(), memory })
     })
     .await
+}
+
+/// 1 for each group that is worth reading first. Rows are decoded from the start of their row group, so they
+/// count only if all of them are cached, and so is the rest of the row group.
+pub(crate) fn resident_groups(shards: &Shards, holdings: &Holdings) -> Vec<u8> {
+    let mut entries = vec![0; shards.groups.len()];
+    holdings.groups.iter().for_each(|&group| entries[group as usize] += 1);
+    let mut flags = vec![0; entries.len()];
+    let mut is_needed_later = false;
+    for group in (0..entries.len()).rev() {
+        let is_whole = || {
+            let span = shards.group(group as GroupId);
+            entries[group] >= span.parts_of(&span.range).count()
+        };
+        let is_resident = entries[group] > 0 && (!shards.is_decoded() || (!is_needed_later && is_whole()));
+        flags[group] = is_resident.into();
+        is_needed_later = !is_resident && shards.groups.follows[group] == 1;
+    }
+    flags
 }
 
 /// Adds the samples that have entries of their own. Gives their mean cost, if enough are cached to tell.

@@ -204,7 +204,8 @@ impl Planner {
     ) -> Result<Arc<Plan>, PlanError> {
         let dataset = &job.dataset;
         let resident = flags(&holdings.resident, dataset.scored_len());
-        let resident_groups = flags(&holdings.groups, job.facts.shape.groups as usize);
+        let resident_groups =
+            dataset.shards().map_or_else(Vec::new, |it| holdings::resident_groups(it, holdings));
         let company = Company::of(job, self.table.claims.awake(), &self.table.clock);
         let cost = job.sample_cost.load(Relaxed);
         let mut fit = company.share(holdings.room.saturating_mul(cost)) / cost;

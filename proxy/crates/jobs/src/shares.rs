@@ -19,8 +19,8 @@ const POOLED: usize = 2;
 
 pub(crate) struct Company<'a> {
     job: &'a Job,
-    /// The other jobs whose samplers count on the cache: those in mid-epoch, and those on the same data that are
-    /// about to plan too.
+    /// The other jobs whose samplers count on the cache: those in mid-epoch, and those that ran beside
+    /// it and are about to plan too.
     rivals: Vec<(Arc<Job>, Arc<Schedule>)>,
 }
 
@@ -38,8 +38,9 @@ fn windows(jobs: &[&Job]) -> usize {
 impl<'a> Company<'a> {
     pub(crate) fn of(job: &'a Job, awake: Vec<Arc<Job>>, clock: &Clock) -> Self {
         let rival = |other: Arc<Job>| {
-            let schedule =
-                other.schedule().filter(|schedule| !schedule.is_finished() || other.has_data_of(job))?;
+            let schedule = other
+                .schedule()
+                .filter(|schedule| !schedule.is_finished() || other.tally.runs_beside(&job.tally))?;
             let counts = !matches!(other.sampling, Sampling::Uniform) && !other.tally.has_stopped(clock);
             (counts && other.name != job.name).then_some((other, schedule))
         };

@@ -23,6 +23,8 @@ pub(crate) struct Tally {
     /// When a trainer last called or read.
     used_at: AtomicU64,
     read_at: AtomicU64,
+    /// When it began to follow its present plan.
+    planned_at: AtomicU64,
     /// The longest time between its reads, of late.
     pause: AtomicU64,
     /// Whether its planned uses have stopped counting.
@@ -98,6 +100,17 @@ impl Tally {
         if pause > self.pause.load(Relaxed) && pause <= nanos(LONGEST_PAUSE) {
             self.pause.store(pause, Relaxed);
         }
+    }
+
+    pub(crate) fn note_plan(&self, now: Time) {
+        self.planned_at.store(now, Relaxed);
+    }
+
+    /// Whether the two have been reading at the same time, and not in turns as training and validation do.
+    pub(crate) fn runs_beside(&self, other: &Self) -> bool {
+        let has_read_in_epoch_of =
+            |one: &Self, other: &Self| one.read_at.load(Relaxed) > other.planned_at.load(Relaxed);
+        has_read_in_epoch_of(self, other) && has_read_in_epoch_of(other, self)
     }
 
     pub(crate) fn has_read(&self) -> bool {

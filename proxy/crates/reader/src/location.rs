@@ -102,7 +102,7 @@ impl Span {
     }
 
     /// The numbers of the parts that hold a range within it.
-    pub(crate) fn parts_of(&self, range: &Range<u64>) -> Range<u64> {
+    pub fn parts_of(&self, range: &Range<u64>) -> Range<u64> {
         (range.start - self.range.start) / self.step()..(range.end - self.range.start).div_ceil(self.step())
     }
 

@@ -231,7 +231,8 @@ impl Parts {
             }
             tracing::debug!(object = %span.version.name, rows = ?span.range, "a fill of rows begins");
             let decoded: Result<_> = async {
-                let transit = this.store.transit.reserve(span.size(), DECODE_WAIT).await;
+                let is_awaited = || run.iter().any(|part| !part.permit.is_unclaimed());
+                let transit = this.store.insist_on_transit(span.size(), DECODE_WAIT, is_awaited).await;
                 let transit = transit
                     .ok_or_else(|| Error::slow_down("no memory is free to decode rows; raise --memory"))?;
                 Ok((transit, decode.await?))

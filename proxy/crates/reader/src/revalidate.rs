@@ -51,7 +51,8 @@ impl Revalidator {
             Ok::<_, ()>(Arc::new(Bucket { origin, store, sweeps: Mutex::default(), progress: Notify::new() }))
         };
         let Ok(bucket) = self.buckets.get_or_insert_with(name.bucket(), new) else { return false };
-        let is_flood = bucket.sweeps.lock().note_stale(freshness.now(), freshness.ttl);
+        let is_flood =
+            bucket.sweeps.lock().note_stale(freshness.now(), freshness.ttl, self.store.pacing.delay());
         let deadline = freshness.now() + nanos(LONGEST_WAIT);
         let mut has_swept = false;
         loop {
@@ -85,7 +86,6 @@ impl Bucket {
             && self.sweeps.lock().take_folder(folder)
         {
             outcome = self.sweep(bucket, folder.to_owned()).await;
-            self.sweeps.lock().leave_folder();
         }
         let mut sweeps = self.sweeps.lock();
         if let Err(error) = outcome {
@@ -96,7 +96,7 @@ impl Bucket {
         self.progress.notify_waiters();
     }
 
-    /// Counts the entries that it renewed in the second half of their TTL, or later.
+    /// Counts the entries that it renewed.
     async fn sweep(&self, bucket: &str, mut after: String) -> Result<usize> {
         let freshness = &self.store.freshness;
         let mut total = 0;
@@ -104,23 +104,25 @@ impl Bucket {
             let (began, asked) = (freshness.now(), Instant::now());
             let ageing = began.saturating_sub(freshness.ttl / 2).max(freshness.floor());
             let mut page = self.origin.list(bucket, "", PageStart::After(&after)).await?;
-            let mut found = Yield { listed: page.objects.len(), cached: 0, took: asked.elapsed() };
-            let mut renewed = 0;
+            let mut found =
+                Yield { listed: page.objects.len(), cached: 0, renewed: 0, took: asked.elapsed() };
             for listed in &page.objects {
                 let name = ObjectName::new(bucket, &listed.key);
                 let Some(known) = self.store.tiers.object(&name, name.hash()) else { continue };
                 let meta = known.meta();
                 if meta.size == listed.size && meta.is_version(listed.etag.as_bytes(), listed.modified) {
                     found.cached += 1;
-                    renewed += usize::from(known.checked() < ageing);
+                    found.renewed += usize::from(known.checked() < ageing);
                     known.renew(began);
                 }
             }
-            total += renewed;
+            total += found.renewed;
             self.sweeps.lock().note_page(&found, self.store.pacing.delay(), freshness.now());
             self.progress.notify_waiters();
             match page.objects.pop() {
-                Some(last) if renewed >= WORTHWHILE && page.next_token.is_some() && last.key > after => {
+                Some(last)
+                    if found.renewed >= WORTHWHILE && page.next_token.is_some() && last.key > after =>
+                {
                     after = last.key
                 }
                 _ => return Ok(total),

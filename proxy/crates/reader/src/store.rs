@@ -1,11 +1,12 @@
 //! The tiers as fills see them: what is offered to which tier, and what a write takes away.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::{ObjectName, Result, Version};
 use awning_tiers::{Admission, Data, Permit, Source, Tiers};
-use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
+use tokio::sync::{Notify, OwnedSemaphorePermit, SemaphorePermit};
 
 use crate::account::Payer;
 use crate::fills::{Fill, FillPermit, Fills};
@@ -55,6 +56,7 @@ pub(crate) struct Store {
     pub(crate) pacing: Pacing,
     pub(crate) history: History,
     pub(crate) spill: Arc<Spill>,
+    starved: Notify,
 }
 
 /// A fill on its way through the tiers.
@@ -106,6 +108,7 @@ impl Store {
             pacing: Pacing::new(connections),
             history: History::new(),
             spill: Arc::default(),
+            starved: Notify::new(),
         }
     }
 
@@ -137,6 +140,24 @@ impl Store {
         }
     }
 
+    /// For bytes that cannot be read past the cache. Prefetches could hold all of the memory in transit while
+    /// their reads wait for this one, so they are then made to go to the tiers.
+    pub(crate) async fn insist_on_transit(
+        &self,
+        bytes: u64,
+        patience: Duration,
+        is_awaited: impl Fn() -> bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        let mut transit = pin!(self.transit.reserve(bytes, patience));
+        loop {
+            match tokio::time::timeout(TRANSIT_WAIT, &mut transit).await {
+                Ok(transit) => return transit,
+                Err(_) if is_awaited() => self.starved.notify_waiters(),
+                Err(_) => {}
+            }
+        }
+    }
+
     /// Reads an entry's bytes from disk. If they are damaged, the entry is gone and `transit` comes back.
     pub(crate) async fn load(
         &self,
@@ -154,7 +175,12 @@ impl Store {
     /// Offers a fill's bytes to the tiers once they have a reader, and then gives them to the reads.
     pub(crate) async fn keep(&self, permit: FillPermit, purpose: Purpose, data: Data, source: Source) {
         let parking = if matches!(purpose.kind, Kind::Block(_)) { SHORT_PARKING } else { PARKING };
-        if permit.wait_for_claim(parking).await {
+        let is_offered = tokio::select! {
+            biased;
+            is_claimed = permit.wait_for_claim(parking) => is_claimed,
+            () = self.starved.notified() => true,
+        };
+        if is_offered {
             let admission = self.admission(&permit, purpose, &data, source);
             let is_spilled =
                 purpose.kind == Kind::Group || (purpose.kind != Kind::Sample && source == Source::Miss);

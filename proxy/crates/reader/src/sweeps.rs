@@ -17,6 +17,9 @@ const AT_FIRST: u32 = 2;
 const PAUSES: (u32, u32) = (30, 10_000);
 /// A flood is more than this many stale reads at once, or more than one in this time.
 const FLOOD: (u64, Duration) = (4, Duration::from_millis(20));
+/// The first page may be of no use. So this many reads for each millisecond of the origin's delay, and at most
+/// this many, do not wait for it.
+const EARLY_READS: (u32, u32) = (20, 512);
 /// A page that takes longer is waited for only if the origin is far anyway.
 const QUICK: Duration = Duration::from_millis(250);
 const MOST_FOLDERS: usize = 10_000;
@@ -25,6 +28,8 @@ const MOST_FOLDERS: usize = 10_000;
 pub(crate) struct Yield {
     pub(crate) listed: usize,
     pub(crate) cached: usize,
+    /// Those that were in the second half of their TTL, or later.
+    pub(crate) renewed: usize,
     pub(crate) took: Duration,
 }
 
@@ -43,8 +48,10 @@ enum Pages {
 pub(crate) struct Sweeps {
     pages: Pages,
     running: usize,
-    /// Whether one is going through a folder from its start, which makes more than one other needless.
-    is_in_folder: bool,
+    /// How many more than one may run. Readers who go in order would have them all list the same pages.
+    spare: usize,
+    /// The stale reads before the bucket's first page came.
+    early_reads: u32,
     /// When this round of revalidation began. The next four fields are of the round.
     round: Time,
     /// The stale reads that must still go by before a sweep starts, and how many that was last.
@@ -59,8 +66,8 @@ pub(crate) struct Sweeps {
 }
 
 impl Sweeps {
-    /// Counts a stale read, and says whether it is part of a flood.
-    pub(crate) fn note_stale(&mut self, now: Time, ttl: Time) -> bool {
+    /// Counts a stale read, and says whether it is part of a flood. `delay` is that of a conditional read.
+    pub(crate) fn note_stale(&mut self, now: Time, ttl: Time, delay: Duration) -> bool {
         if self.running == 0 && (self.round == 0 || now.saturating_sub(self.round) > ttl / 2) {
             *self = Self { pages: self.pages, round: now, pause: AT_FIRST + 1, ..Self::default() };
         }
@@ -69,17 +76,18 @@ impl Sweeps {
         if !is_flood {
             self.calm_at = self.calm_at.max(now) + nanos(FLOOD.1);
         }
+        if self.pages == Pages::Untried {
+            self.early_reads = self.early_reads.saturating_add(1);
+            return is_flood
+                && self.early_reads
+                    > EARLY_READS.1.min(EARLY_READS.0.saturating_mul(delay.as_millis() as u32));
+        }
         is_flood
     }
 
     /// Says whether a sweep may start. If so, `end` must follow.
     pub(crate) fn try_start(&mut self, now: Time) -> bool {
-        let most = match self.pages {
-            Pages::Untried | Pages::Poor => 1,
-            _ if self.is_in_folder => 2,
-            _ => AT_ONCE,
-        };
-        if self.pause > 0 || self.running >= most {
+        if self.pause > 0 || self.running > self.spare {
             return false;
         }
         if self.running == 0 && matches!(self.pages, Pages::Untried | Pages::Rich) {
@@ -100,6 +108,8 @@ impl Sweeps {
 
     /// `delay` is that of a conditional read.
     pub(crate) fn note_page(&mut self, page: &Yield, delay: Duration, now: Time) {
+        self.spare =
+            if 2 * page.renewed > page.cached { (self.spare + 1).min(AT_ONCE - 1) } else { self.spare / 4 };
         // Sweeps slow each other down, so it is the quickest page that shows what the origin can do.
         let quickest = *self.quickest.insert(self.quickest.map_or(page.took, |it| it.min(page.took)));
         if 2 * page.cached >= page.listed && quickest <= QUICK.max(8 * delay) {
@@ -115,22 +125,16 @@ impl Sweeps {
 
     pub(crate) fn note_waste(&mut self) {
         self.pages = Pages::Poor;
+        self.spare = 0;
         self.wait_until = 0;
         self.last_pause = (4 * self.last_pause).clamp(PAUSES.0, PAUSES.1);
         self.pause = self.last_pause;
     }
 
-    /// Says whether to sweep a folder from its start, which is done once in a round. If so, `leave_folder`
-    /// must follow.
+    /// Says whether to sweep a folder from its start, which is done once in a round.
     pub(crate) fn take_folder(&mut self, folder: &str) -> bool {
-        let is_taken = self.pages != Pages::Poor
+        self.pages != Pages::Poor
             && self.folders.len() < MOST_FOLDERS
-            && self.folders.insert(folder.to_owned());
-        self.is_in_folder |= is_taken;
-        is_taken
-    }
-
-    pub(crate) fn leave_folder(&mut self) {
-        self.is_in_folder = false;
+            && self.folders.insert(folder.to_owned())
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use awning_tiers::BLOCK;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const LEAST: u64 = 48 << 20;
+/// The budget is an eighth of the memory within these bounds, and never under a sixteenth.
+const BOUNDS: (u64, u64) = (48 << 20, 240 << 20);
 
 pub(crate) struct Transit {
     /// Counts KiB, and serves those who wait in order.
@@ -20,7 +21,7 @@ pub(crate) struct Transit {
 
 impl Transit {
     pub(crate) fn new(memory: u64) -> Self {
-        let size = LEAST.max(memory / 16);
+        let size = (memory / 8).clamp(BOUNDS.0, BOUNDS.1).max(memory / 16);
         Self {
             budget: Arc::new(Semaphore::new((size >> 10) as usize)),
             size,

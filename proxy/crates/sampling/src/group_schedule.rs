@@ -10,7 +10,7 @@ use awning_core::policy::GroupId;
 
 use crate::{Groups, Plan};
 
-/// Prefetch begins with this many groups, and then runs at most twice as far ahead as the job has come.
+/// Prefetch begins with this many groups, and then runs at most as far ahead as the job has come.
 /// So the first batch does not compete with it.
 const FIRST_AHEAD: usize = 4;
 
@@ -190,7 +190,7 @@ impl GroupSchedule {
     pub fn take_due(&self, room: u64) -> Vec<GroupId> {
         let started = self.started.load(Relaxed) as usize;
         let reach = self.bytes_before.partition_point(|&bytes| bytes < self.bytes_before[started] + room);
-        let until = reach.min(3 * started + FIRST_AHEAD).min(self.order.len());
+        let until = reach.min(2 * started + FIRST_AHEAD).min(self.order.len());
         let from = self.prefetched.fetch_max(until as u32, Relaxed) as usize;
         self.order[from.min(until)..until].iter().copied().filter(|&group| self.is_unread(group)).collect()
     }
