@@ -47,6 +47,9 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     let unix = Listener::unix(args.unix_socket.as_deref())?;
     let policy = policy::load(args.policy.as_deref().unwrap_or("shade"), &args.policy_param)?;
     awning_numa::raise_file_limit();
+    // Once glibc has freed a block this large, it keeps twice as much free heap. Otherwise it hands the buffers
+    // of misses back to the kernel, and faults them in again.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
     logging::start(args.log_format);
     let metrics = Metrics::install()?;
     let log = args

@@ -202,8 +202,7 @@ impl Feeder {
             return;
         }
         for later in (1..=group).rev().take_while(follows).take(MOST_PREDECESSORS) {
-            // Only what will soon be read may wait in transit.
-            if schedule.plan().runs.is_by_group && visits.due(later - 1) <= visits.due(group) {
+            if schedule.plan().runs.is_by_group {
                 reads.ahead(whole(shards, later - 1));
             } else {
                 reads.on_the_way(&shards.group(later - 1));
