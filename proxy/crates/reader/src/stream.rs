@@ -302,7 +302,7 @@ impl SpanStream {
             return Ok(Outcome::Bypass(Bypass::NoMemory));
         };
         if !pending.poll_ready() {
-            self.window = (self.window + 2).min(*READ_AHEAD.end());
+            self.window = (self.window + RUN).min(*READ_AHEAD.end());
         }
         self.read_ahead(number);
         pending.wait().await
