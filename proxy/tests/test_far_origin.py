@@ -78,7 +78,8 @@ def test_slow_down_lowers_the_requests_in_flight(cloud, serve):
     read_ids(job, samples, job.ids(0), 64)
     counts = origin.counts()
     assert counts.gets <= 1.01 * len(samples)
-    assert counts.slowdowns <= len(samples)
+    # At worst all are sent at once and refused, then half of them, a quarter, and so on.
+    assert counts.slowdowns <= 2 * len(samples)
 
 
 def test_many_readers_queue_for_memory_and_fetch_nothing_twice(cloud, serve):
