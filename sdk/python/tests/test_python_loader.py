@@ -5,6 +5,7 @@ import logging
 import math
 import pickle
 import random
+import re
 
 import pytest
 import torch
@@ -252,10 +253,37 @@ def test_each_epoch_logs_its_policy_and_coverage(small_proxy, url, caplog):
     caplog.set_level(logging.INFO, "awning")
     loader = loader_for(url, job="logged", sampling="carousel", params={"fetch": 0.4})
     first, second = (set(flat(train(loader))) for _ in range(2))
-    assert caplog.messages[-1] == (
+    assert caplog.messages[-2:] == [
         f"job logged, epoch 1: carousel draws {len(second) / 1001:.1%} of 1,001 samples; "
-        f"{len(first | second) / 1001:.1%} so far"
-    )
+        f"{len(first | second) / 1001:.1%} so far",
+        f"job logged, epoch 1 ended: {1 - len(second) / 1001:.1%} repeats, made by carousel to "
+        f"save fetches; {loader.stats['wait_seconds']:.1f} s of waiting for data",
+    ]
+
+
+def test_an_epochs_last_line_gives_the_reason_for_its_repeats(proxy, url, caplog):
+    caplog.set_level(logging.INFO, "awning")
+    data = awning.Dataset(url, number_of)
+    list(awning.DataLoader(data, 500, sampling="stream"))
+    assert "ended: no repeats; " in caplog.messages[-1]
+    parts = [torch.utils.data.Subset(data, ids) for ids in (range(100), range(100, 400))]
+    list(awning.DataLoader(awning.Mix([(part, 1) for part in parts]), 500, sampling="stream"))
+    assert "ended: 25.0% repeats, made to hold the shares of a Mix; " in caplog.messages[-1]
+    list(awning.DataLoader(data, 500, shuffle=False))
+    assert re.search(r"ended: [\d.]+ s of waiting for data$", caplog.messages[-1])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.filterwarnings("error:job")
+def test_a_pass_without_gradients_on_a_plan_that_is_not_exact_warns(small_proxy, url, mode):
+    loader = loader_for(url, sampling="carousel")
+    train(loader)
+    with mode():
+        for exact in ("uniform", "stream"):
+            list(loader_for(url, sampling=exact))
+        for skewed in (loader, awning.Sampler(url, sampling="carousel")):
+            with pytest.warns(UserWarning, match='no_grad.*"uniform".*"stream"'):
+                next(iter(skewed))
 
 
 def test_validation_under_a_policy_that_skips_samples_is_warned_of(small_proxy, url, caplog):

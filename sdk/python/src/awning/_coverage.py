@@ -1,4 +1,4 @@
-"""Which samples a run has drawn so far, for the line that each epoch logs."""
+"""Which samples a run has drawn so far, for the lines that each epoch logs."""
 
 import torch
 
@@ -14,6 +14,7 @@ class Coverage:
         is_listed = all(part.index._scored for part in layout.parts)
         self.seen = torch.zeros(layout.total if is_listed else 0, dtype=torch.bool)
         self.is_partial = False  # A policy left samples out of the latest epoch.
+        self.repeats = ""  # Describes the latest epoch's.
 
     def add(self, plan: list[list[Lap]]) -> str:
         """Count an epoch in, and describe it."""
@@ -26,8 +27,11 @@ class Coverage:
                 if lap.draws and len(drawn):
                     drawn[pick(part.indices, lap.draws.ids[: quota - number * len(part)])] = True
         self.is_partial = any(lap.distinct < 1 for laps in plan for lap in laps)
+        now = (int(drawn.sum()) if len(drawn) else distinct) / layout.total
+        why = f"by {policies} to save fetches" if self.is_partial else "to hold the shares of a Mix"
+        self.repeats = f"{1 - now:.1%} repeats, made {why}" if now < 1 else "no repeats"
+        summary = f"{policies} draws {now:.1%} of {layout.total:,} samples"
         if not len(drawn):
-            return f"{policies} draws {distinct / layout.total:.1%} of {layout.total:,} samples"
+            return summary
         self.seen |= drawn
-        now, so_far = (int(it.sum()) / layout.total for it in (drawn, self.seen))
-        return f"{policies} draws {now:.1%} of {layout.total:,} samples; {so_far:.1%} so far"
+        return f"{summary}; {int(self.seen.sum()) / layout.total:.1%} so far"

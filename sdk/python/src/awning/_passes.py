@@ -41,7 +41,6 @@ class Passes:
         self.batching = batching
         self._ledger = Ledger()
         self._number = 0
-        self._waited = 0.0
         self._readable = torch.arange(0)  # The latest batch that had any sample.
         self._requests = Requests()
         self._running: Any = None
@@ -67,7 +66,7 @@ class Passes:
         With `every_step`, even a lone rank gets a filler for a batch whose samples all failed.
         """
         this_pass = self._number = self._number + 1
-        asked, self._waited = time.perf_counter(), 0.0
+        asked, self.schedule.waited = time.perf_counter(), 0.0
         for start in self._stretches(skip):
             steps: deque[tuple[Draws, Cut]] = deque()
             self._requests.this_pass = _requests(self.schedule, self.batching, steps)
@@ -76,7 +75,7 @@ class Passes:
                 if batch is None:
                     continue
                 self._ledger.hand_out(batch)
-                self._waited += time.perf_counter() - asked
+                self.schedule.waited += time.perf_counter() - asked
                 yield batch
                 asked = time.perf_counter()
                 if this_pass != self._number:
@@ -85,6 +84,7 @@ class Passes:
     def indices(self) -> Iterator[list[int]]:
         """A whole epoch's batches of indices, for a loader of PyTorch's to read."""
         self._number += 1
+        self.schedule.waited = None
         for start in self.schedule.stretches():
             if start.consumed:
                 raise RuntimeError(
@@ -100,7 +100,7 @@ class Passes:
     def stats(self) -> dict[str, Any]:
         run = self.schedule.run
         counts = run.counts_since(self.schedule.totals_at_start) if run else no_counts()
-        return counts | {"wait_seconds": self._waited}
+        return counts | {"wait_seconds": self.schedule.waited or 0.0}
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         return self.schedule.state_dict(self.schedule.position if after is None else after._end)

@@ -7,6 +7,7 @@ ranks and whatever the proxy has forgotten.
 
 import operator
 import secrets
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,7 @@ from ._run import Closer, Counts, Run
 
 # Version 1 had the same keys, which `torch.distributed.checkpoint` relies on to load it.
 _STATE_VERSION = 2
+_HOW_TO_VALIDATE = 'for validation, pass sampling="uniform", or "stream" on shards'
 
 
 class Schedule:
@@ -49,6 +51,7 @@ class Schedule:
         self.given_place = (rank, world)
         self.run: Run | None = None
         self.totals_at_start: Sequence[Counts | None] = ()
+        self.waited: float | None = None  # For data in this pass, in seconds, where that is known.
         self._choice = choice
         self._given_name = self._name = name
         self._token = token
@@ -168,10 +171,14 @@ class Schedule:
         if self._warn_if_silent and self._coverage.is_partial:
             self._warn_if_silent = False
             logger.warning(
-                "job %s left samples out of an epoch in which no loss was reported; "
-                'for validation, pass sampling="uniform"',
+                "job %s left samples out of an epoch in which no loss was reported; %s",
                 self._name,
+                _HOW_TO_VALIDATE,
             )
+        wait = "" if self.waited is None else f"{self.waited:.1f} s of waiting for data"
+        facts = "; ".join(filter(None, [self._coverage.repeats, wait]))
+        if facts and self.start.plan and self.ranks.rank == 0:
+            announce(f"job {self._name}, epoch {self.start.epoch} ended: {facts}")
         self.position = self.position_at(0, self.start, last=True)
         self._ended = True
         self.flush()
@@ -331,3 +338,9 @@ class Schedule:
         if self.ranks.rank == 0:
             resumed = f", resumed at draw {consumed:,}" if consumed else ""
             announce(f"job {self._name}, epoch {epoch}: {summary}{resumed}")
+        if self._coverage.is_partial and not torch.is_grad_enabled():
+            warnings.warn(
+                f"job {self._name} is read under no_grad, but its plan repeats some samples and "
+                f"leaves others out, which skews any average; {_HOW_TO_VALIDATE}",
+                stacklevel=1,
+            )
