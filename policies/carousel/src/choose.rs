@@ -2,10 +2,13 @@
 
 use awning_policy::{Epoch, Id, Rng, Sample, Setup, Weighted};
 
+use crate::outliers::{Outliers, mean, quantile};
 use crate::{FOCUS, OUTLIER};
 
-/// Keeps a sample that is already learned from vanishing.
-const LOSS_FLOOR: f32 = 0.02;
+/// Keeps a sample that is already learned from vanishing. It is a share of the mean loss.
+const LOSS_FLOOR: f32 = 0.05;
+/// Losses above this quantile count as equally hard.
+const CAP: f32 = 0.9;
 /// An outlier's priority, where the mean is 1. Its time away brings it back in the end.
 const OUTLIER_PRIORITY: f32 = 0.05;
 /// How much more a sample is wanted when another job is about to fetch it anyway.
@@ -15,7 +18,7 @@ const PROBES: usize = 16_384;
 
 pub(crate) struct Chooser {
     focus: f32,
-    outlier: f32,
+    outliers: Outliers,
     samples: usize,
     /// The loss at each sample's first draw of its last stay. Later ones show only that it was repeated.
     /// It is empty until the first report.
@@ -25,6 +28,8 @@ pub(crate) struct Chooser {
 /// Turns losses into priorities for one epoch.
 pub(crate) struct Scale<'a> {
     chooser: &'a Chooser,
+    /// The mean loss.
+    unit: f32,
     cap: f32,
     mean: f32,
     outlier: f32,
@@ -33,8 +38,8 @@ pub(crate) struct Scale<'a> {
 impl Chooser {
     pub(crate) fn new(setup: &Setup, samples: u32) -> Self {
         let (focus, outlier) = (setup.get(&FOCUS) as f32, setup.get(&OUTLIER) as f32);
-        let outlier = if focus > 0.0 && outlier > 0.0 { outlier } else { f32::INFINITY };
-        Self { focus, outlier, samples: samples as usize, first_losses: Vec::new() }
+        let outliers = Outliers::new(if focus > 0.0 { outlier } else { 0.0 });
+        Self { focus, outliers, samples: samples as usize, first_losses: Vec::new() }
     }
 
     pub(crate) fn enter(&mut self, id: Id) {
@@ -43,11 +48,14 @@ impl Chooser {
         }
     }
 
-    pub(crate) fn report(&mut self, id: Id, loss: f32) {
+    pub(crate) fn report(&mut self, ids: &[Id], losses: &[f32]) {
+        self.outliers.note_report(losses);
         self.first_losses.resize(self.samples, f32::NAN);
-        let first = &mut self.first_losses[id as usize];
-        if first.is_nan() {
-            *first = loss;
+        for (&id, &loss) in ids.iter().zip(losses) {
+            let first = &mut self.first_losses[id as usize];
+            if first.is_nan() {
+                *first = loss;
+            }
         }
     }
 
@@ -60,9 +68,8 @@ impl Chooser {
         let losses = epoch.samples().filter_map(|sample| self.loss(&sample));
         let mut probes: Vec<f32> = losses.step_by(epoch.size().div_ceil(PROBES)).collect();
         probes.sort_unstable_by(f32::total_cmp);
-        let quantile = |tenths: usize| probes.get(probes.len() * tenths / 10).copied().unwrap_or(0.0);
-        let mut scale =
-            Scale { chooser: self, cap: quantile(9), mean: 1.0, outlier: self.outlier.max(quantile(8)) };
+        let (unit, cap) = (mean(&probes).max(f32::MIN_POSITIVE), quantile(&probes, CAP));
+        let mut scale = Scale { chooser: self, unit, cap, mean: 1.0, outlier: self.outliers.line(&probes) };
         if !probes.is_empty() {
             scale.mean = probes.iter().map(|&loss| scale.of_loss(loss)).sum::<f32>() / probes.len() as f32;
         }
@@ -72,7 +79,7 @@ impl Chooser {
 
 impl Scale<'_> {
     fn of_loss(&self, loss: f32) -> f32 {
-        (loss.min(self.cap) + LOSS_FLOOR).powf(self.chooser.focus) / self.mean
+        (loss.min(self.cap) / self.unit + LOSS_FLOOR).powf(self.chooser.focus) / self.mean
     }
 
     /// Averages 1.

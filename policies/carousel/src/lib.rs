@@ -2,6 +2,7 @@
 //! rolling window in which each is read several times.
 
 mod choose;
+mod outliers;
 mod window;
 
 use awning_policy::{Param, Planned, policy};
@@ -12,10 +13,10 @@ const FOCUS: Param<f64> =
     Param::number("focus", 1.0, 0.0, 2.0, "How strongly high losses are favoured; 0 ignores losses");
 const OUTLIER: Param<f64> = Param::number(
     "outlier",
-    3.0,
-    0.0,
+    -1.0,
+    -1.0,
     1e30,
-    "A loss above this, and in the top fifth, marks a likely wrong label, which is fetched rarely; 0 turns it off",
+    "A loss above this, and in the top fifth, marks a likely wrong label, which is fetched rarely; 0 turns it off, and -1 follows the run's first losses",
 );
 
 policy! {

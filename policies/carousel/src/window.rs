@@ -62,7 +62,7 @@ impl Sampling for Window {
     }
 
     fn report(&mut self, ids: &[Id], losses: &[f32], _: &mut [f32]) {
-        ids.iter().zip(losses).for_each(|(&id, &loss)| self.chooser.report(id, loss));
+        self.chooser.report(ids, losses);
     }
 
     fn plan(&mut self, epoch: &Epoch) -> Plan {
@@ -156,6 +156,8 @@ mod tests {
 
     fn run(samples: u32, fit: u32, epochs: u32, loss: impl Fn(Id) -> f32) -> Vec<Plan> {
         let mut job = Trainer::<Window>::new(&Setup::default(), samples, fit, Some(epochs));
+        // An untrained model's first minibatch, with the losses of guessing.
+        job.report(&[0; 32], &[loss(1); 32]);
         (0..epochs).map(|_| job.train(&loss)).collect()
     }
 
@@ -219,6 +221,17 @@ mod tests {
             run(10_000, 1000, 10, |id| [9.0, 2.0, 2.0, 2.0].get(id as usize % 10).map_or(0.1, |&loss| loss));
         let draws = |kind| plans[5..].iter().flat_map(|plan| &plan.ids).filter(|&id| id % 10 == kind).count();
         assert!(draws(1) > 2 * draws(9) && draws(9) > draws(0), "{:?}", [0, 1, 9].map(draws));
+    }
+
+    #[test]
+    fn the_scale_of_the_losses_changes_no_plan() {
+        let plans = |scale: f32| {
+            let plans =
+                run(5000, 500, 8, |id| scale * if id % 10 == 0 { 9.0 } else { (id % 7) as f32 / 4.0 });
+            plans.into_iter().map(|plan| (plan.ids, plan.weights)).collect::<Vec<_>>()
+        };
+        assert!(plans(1.0) == plans(1024.0) && plans(1.0) == plans(1.0 / 65_536.0));
+        assert!(plans(1.0) != plans(0.0));
     }
 
     #[test]
