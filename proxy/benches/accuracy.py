@@ -1,23 +1,33 @@
-"""Accuracy against origin fetches: trains on Fashion-MNIST through the proxy, every way there is.
+"""What repeats cost: trains on five tasks through the proxy, in every order there is.
 
-Start it with `proxy/benches/run accuracy`. Finished runs are kept, so it goes on where it stopped.
-It prints the tables of proxy/docs/sampling.md, which also gives the method.
+Start it with `proxy/benches/run accuracy --cifar FOLDER`. Finished runs are kept, so it goes on
+where it stopped. It prints the tables of proxy/docs/sampling.md, which also gives the method.
 """
 
 import argparse
+import multiprocessing
+import os
 import re
 import sys
-from dataclasses import replace
+import tempfile
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from accuracy_matrix.measure import BATCH, BATCHES_PER_REQUEST, Bench
+# PyTorch must be loaded before pyarrow, which would bring an older C++ library.
+import torch  # noqa: F401
+from accuracy_matrix.images import Cifar, Fashion
+from accuracy_matrix.language import Language
+from accuracy_matrix.long_tail import LongTail
+from accuracy_matrix.measure import Bench
 from accuracy_matrix.plot import plot
 from accuracy_matrix.results import Result, Results
-from accuracy_matrix.runs import CACHES, VARIANTS, Run, matrix
+from accuracy_matrix.runs import Run, matrix
 from accuracy_matrix.tables import report
-from quickstart.fashion_mnist import TRAINING_IMAGES
+from accuracy_matrix.task import Task
 
 from harness import REPOSITORY
+
+NOISE = 0.2
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,62 +37,68 @@ def parse_arguments() -> argparse.Namespace:
         type=re.compile,
         default="",
         metavar="REGEX",
-        help=f"only runs whose name has a match; a name is like {matrix()[0].name}",
+        help=f"only runs whose name has a match; a name is like {matrix()[0].name}".replace(
+            "%", "%%"
+        ),
+    )
+    parser.add_argument(
+        "--cifar", type=Path, metavar="FOLDER", help="CIFAR-100 in the Hub's Parquet files"
     )
     parser.add_argument("--redo", action="store_true", help="forget those runs' results first")
     parser.add_argument("--report", action="store_true", help="run nothing, and show what is kept")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw an .svg or a .png")
-    parser.add_argument("--images", type=int, default=TRAINING_IMAGES, help="use only the first N")
+    parser.add_argument("--samples", type=int, help="train on only about this many, for a trial")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default=REPOSITORY / ".cache/accuracy")
     arguments = parser.parse_args()
-    step = BATCH * BATCHES_PER_REQUEST
-    if arguments.images not in range(step, TRAINING_IMAGES + 1, step):
-        parser.error(f"--images must be a multiple of {step}, up to {TRAINING_IMAGES}")
     if arguments.redo and arguments.report:
         parser.error("--report runs nothing, so it cannot --redo")
     return arguments
 
 
-def uniform_twin(results: Results, run: Run) -> Result | None:
-    """A finished run that should have drawn the same order, with another policy or cache."""
-    if VARIANTS[run.variant].sampling != "uniform":
-        return None
-    twins = (replace(run, variant=name, cache=size) for name in ("keep", "lru") for size in CACHES)
-    return next(filter(None, map(results.get, twins)), None)
+def load(name: str, cifar: Path) -> Task:
+    if name in ("fashion", "noisy"):
+        return Fashion(NOISE if name == "noisy" else 0)
+    if name == "cifar":
+        return Cifar(cifar)
+    return Language() if name == "language" else LongTail()
 
 
-def complete(bench: Bench, results: Results, runs: list[Run]) -> None:
-    """Makes one pass for `runs`, which read alike, and trains those that no earlier pass has."""
-    twins = {run: twin for run in runs if (twin := uniform_twin(results, run))}
-    learning = [run for run in runs if run not in twins]
-    reads, trained = bench.measure(runs[0], learning)
-    accuracies = dict(zip(learning, trained, strict=True))
-    for run, twin in twins.items():
-        if twin.order != reads.order:
-            sys.exit(f"{run.name}: the uniform order has changed. Use --redo --only 'keep|lru'")
-        accuracies[run] = twin.accuracy
-    for run in runs:
-        results.put(run, replace(reads, accuracy=accuracies[run]))
-        hits = " ".join(f"{share:.0%}" for share in reads.hits)
-        line = f"{run.name}: {accuracies[run]:.2%} right, {sum(reads.fetches)} fetches, hits {hits}"
-        print(line, file=sys.stderr)
+def complete(runs: list[Run], results: Results, arguments: argparse.Namespace) -> None:
+    with (
+        tempfile.TemporaryDirectory(prefix="awning-accuracy-") as scratch,
+        ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool,
+    ):
+        pending: dict[Future[Result], Run] = {}
+        for name in dict.fromkeys(run.setting.task for run in runs):
+            task = load(name, arguments.cifar)
+            if arguments.samples:
+                task.train = task.train[:: max(1, len(task.train) // arguments.samples)]
+            bench = Bench.lay_out(task, Path(scratch, name))
+            pending |= {
+                pool.submit(bench.measure, it): it for it in runs if it.setting.task == name
+            }
+        for future in as_completed(pending):
+            results.put(pending[future], future.result())
+            print(f"{pending[future].name}: {future.result()}", file=sys.stderr)
 
 
 def main() -> None:
     arguments = parse_arguments()
-    folder = arguments.folder / str(arguments.images)
-    results = Results(folder / "results")
+    results = Results(arguments.folder / str(arguments.samples or "all"))
     wanted = [run for run in matrix() if arguments.only.search(run.name)]
     if not wanted:
         sys.exit(f"--only matches no run: a name is like {matrix()[0].name}")
+    if not (arguments.cifar or arguments.report) and any(
+        it.setting.task == "cifar" for it in wanted
+    ):
+        sys.exit("give CIFAR-100's folder with --cifar, or leave it out with --only '^(?!cifar)'")
     if arguments.redo:
         for run in wanted:
             results.forget(run)
     if not arguments.report:
-        bench = Bench(folder / "origin", arguments.images)
-        while missing := [run for run in wanted if not results.get(run)]:
-            complete(bench, results, [run for run in missing if run.reads_like(missing[0])])
-    print(report(results))
+        complete([run for run in wanted if not results.get(run)], results, arguments)
+    report(results)
     if arguments.plot:
         plot(results, arguments.plot)
 

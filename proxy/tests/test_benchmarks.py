@@ -1,6 +1,7 @@
 """The benchmarks still run, at sizes too small to measure anything."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -56,17 +57,18 @@ def test_small_objects_return_to_a_cache_that_large_ones_took_over():
     assert again > 0.85 * small
 
 
-def test_accuracy_trains_both_models_and_resumes(tmp_path):
-    only = "(keep|shade)-10%-10epochs-.*-clean-seed0"
-    arguments = ["--images", 1200, "--folder", tmp_path, "--only", only]
+def test_accuracy_trains_each_task_and_resumes(tmp_path):
+    only = "fashion-10%.*(keep|carousel|echo-seed0)|(language|tail)-10%.*short-seed0"
+    arguments = ["--samples", 4800, "--folder", tmp_path, "--only", only, "--jobs", 1]
     first = benchmark("accuracy", *arguments)
-    results = [json.loads(path.read_text()) for path in tmp_path.glob("1200/results/*.json")]
-    assert len(results) == 4
-    for result in results:
-        assert result["accuracy"] > 0.6
-        assert result["fetches"][0] == 1200
-        assert sum(result["fetches"]) <= 1200 + 9 * 1090
+    uniform, carousel = table_rows(first.stdout.split("\n**")[1])
+    assert min(float(uniform[3]), float(carousel[3])) > 70
+    assert 0.2 < float(carousel[1]) < 0.4
+    for name, classes in ("fashion*echo", 10), ("language", 128), ("tail", 500):
+        [result] = (json.loads(it.read_text()) for it in tmp_path.glob(f"4800/{name}-*.json"))
+        assert result["loss"] < math.log(classes)
+        assert result["fetches"] < 4 * 4800
     again = benchmark("accuracy", *arguments, "--plot", tmp_path / "plot.svg")
-    assert "right" in first.stderr
-    assert "right" not in again.stderr
-    assert (tmp_path / "plot.svg").exists()
+    assert "score=" in first.stderr
+    assert (again.stdout, "score=" in again.stderr) == (first.stdout, False)
+    assert "Data echoing" in (tmp_path / "plot.svg").read_text()

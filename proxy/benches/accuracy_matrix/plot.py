@@ -1,4 +1,4 @@
-"""Accuracy against origin fetches, for the perceptron's ten-epoch runs."""
+"""Cost against fetches, with a panel for each task."""
 
 from pathlib import Path
 
@@ -7,49 +7,46 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from .compare import compare
 from .results import Results
-from .runs import LABELS, VARIANTS, Run
-from .tables import accuracy, fetches
+from .runs import PERPLEXITY, SUBJECTS, VARIANTS, Setting
 
-# The fixed subset lies far below the rest and would flatten them, so only the tables have it.
-COLOURS = {
-    "lru": "#999999",
-    "keep": "#000000",
-    "shade": "#e69f00",
-    "carousel": "#0072b2",
-    "lean": "#009e73",
-    "window": "#cc79a7",
+STYLES = {
+    "keep": ("#000000", "o"),
+    "shade": ("#e69f00", "s"),
+    "carousel": ("#0072b2", "o"),
+    "window": ("#cc79a7", "^"),
+    "echo": ("#009e73", "v"),
+    "short": ("#999999", "X"),
 }
-MARKERS = {1: "v", 10: "o", 20: "s"}
-TITLES = {"clean": "Clean labels", "noisy": "20% of labels random"}
 
 
-def draw(axes: Axes, results: Results, labels: str) -> None:
-    for variant, colour in COLOURS.items():
-        for cache, marker in MARKERS.items():
-            if seeds := results.seeds(Run(variant, cache, labels=labels)):
-                middle, spread = accuracy(seeds)
-                thousands = fetches(seeds) / 1000
-                axes.errorbar(thousands, middle, spread, color=colour, marker=marker, linewidth=1)
-    axes.set(title=TITLES[labels], xlabel="Origin fetches, in thousands", xlim=(0, None))
+def draw(axes: Axes, results: Results, task: str) -> None:
+    for it in compare(results, Setting(task)):
+        colour, marker = STYLES[it.variant]
+        axes.errorbar(it.fetches, it.cost.mean, it.cost.error, color=colour, marker=marker)
+    subject = SUBJECTS[task]
+    unit = "added, %" if subject.measure == PERPLEXITY else "lost, points"
+    axes.set(title=subject.title, ylabel=f"{subject.measure} {unit}", xlim=(0, 1.05))
+    axes.axhline(0, color="black", linewidth=0.5)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def plot(results: Results, path: Path) -> None:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    for axes, labels in zip(figure.subplots(1, 2), LABELS, strict=True):
-        draw(axes, results, labels)
-    figure.supylabel("Test accuracy, %", fontsize="medium")
+    figure = Figure(figsize=(11, 6.5), layout="constrained")
+    *panels, key = figure.subplots(2, 3).flat
+    for axes, task in zip(panels, SUBJECTS, strict=True):
+        draw(axes, results, task)
+    figure.supxlabel("Origin fetches, as a share of uniform sampling's", fontsize="medium")
     legend = [
-        Line2D([], [], color=colour, linewidth=5, label=VARIANTS[variant].title.replace("`", ""))
-        for variant, colour in COLOURS.items()
+        Line2D(
+            [], [], color=colour, marker=marker, ls="", label=VARIANTS[it].title.replace("`", "")
+        )
+        for it, (colour, marker) in STYLES.items()
     ]
-    legend += [
-        Line2D([], [], color="black", marker=marker, mfc="white", ls="", label=f"Cache {cache}%")
-        for cache, marker in MARKERS.items()
-    ]
-    figure.legend(handles=legend, loc="outside right center", frameon=False)
+    key.legend(handles=legend, loc="center", frameon=False)
+    key.set_axis_off()
     path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context({"svg.hashsalt": "awning", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

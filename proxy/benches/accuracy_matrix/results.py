@@ -1,29 +1,21 @@
 """What a run measured, kept as one JSON file a run so that the matrix can be resumed."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .runs import SEEDS, Run
+from .runs import SEEDS, Run, Setting
 
 
 @dataclass(frozen=True)
 class Result:
-    accuracy: float
-    hits: list[float]
-    """The share of each epoch's reads that hit."""
-    fetches: list[int]
-    """Origin fetches in each epoch, prefetches included."""
-    coverage: float
-    """The share of the images drawn at all."""
-    late_coverage: float
-    """The same, from the third epoch on."""
-    cached: int
-    """Objects in the cache at the end."""
-    order: str
-    """A digest of all the draws and weights."""
-    build: str
-    """A digest of the proxy's binary."""
+    score: float
+    loss: float
+    """On the test set, as the score is."""
+    fetches: int
+    """Requests to the origin, prefetches included."""
+    hits: float
+    """The share of the reads after the first epoch that hit."""
 
 
 class Results:
@@ -43,9 +35,9 @@ class Results:
     def forget(self, run: Run) -> None:
         self._path(run).unlink(missing_ok=True)
 
-    def seeds(self, run: Run) -> list[Result]:
-        """The run's result for every seed, or nothing while one is missing."""
-        found = [result for seed in SEEDS if (result := self.get(replace(run, seed=seed)))]
+    def seeds(self, setting: Setting, variant: str) -> list[Result]:
+        """The result for every seed, or nothing while one is missing."""
+        found = [result for seed in SEEDS if (result := self.get(Run(setting, variant, seed)))]
         return found if len(found) == len(SEEDS) else []
 
     def _path(self, run: Run) -> Path:

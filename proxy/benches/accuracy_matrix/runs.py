@@ -1,90 +1,78 @@
-"""The runs of the matrix, most telling first."""
+"""The runs of the matrix."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 SEEDS = (0, 1, 2)
-CACHES = (10, 20, 1)
-LABELS = ("clean", "noisy")
-LEAN_SHARE = 0.15
+REPEATS = 4
+"""Draws for each fetch under `carousel`'s defaults, which the two baselines match."""
 
 
 @dataclass(frozen=True)
-class Variant:
-    """A way to order and cache the reads. `sampling` is the job's; None means a fixed subset."""
+class Subject:
+    """How a task is shown."""
 
     title: str
-    policy: str
-    sampling: str | None
-    uses_losses: bool = False
+    measure: str
 
 
-# A job picks carousel for itself, so the proxy keeps its default policy.
-VARIANTS = {
-    "lru": Variant("Uniform, `lru`", "lru", "uniform"),
-    "keep": Variant("Uniform, `keep`", "keep", "uniform"),
-    "shade": Variant("`shade`", "shade", "policy", uses_losses=True),
-    "carousel": Variant("`carousel`", "shade", "carousel", uses_losses=True),
-    "lean": Variant("`carousel`, lean", "shade", "carousel", uses_losses=True),
-    "window": Variant("`carousel`, `focus=0`", "shade", "carousel"),
-    "subset": Variant("A fixed subset", "keep", None),
+PERPLEXITY = "Perplexity"
+SUBJECTS = {
+    "fashion": Subject("Fashion-MNIST", "Accuracy"),
+    "noisy": Subject("Fashion-MNIST with wrong labels", "Accuracy"),
+    "cifar": Subject("CIFAR-100", "Accuracy"),
+    "language": Subject("A language model", PERPLEXITY),
+    "tail": Subject("Long-tailed classes", "Mean recall"),
 }
 
 
 @dataclass(frozen=True)
-class Run:
-    variant: str
-    cache: int
-    """The share of the images that the cache holds, in percent."""
+class Variant:
+    """A way to order and cache the reads. `policy` is the proxy's, and `sampling` the job's."""
+
+    title: str
+    policy: str
+    sampling: str
+    params: Mapping[str, float] = field(default_factory=dict)
+
+
+VARIANTS = {
+    "keep": Variant("Uniform", "keep", "uniform"),
+    "lru": Variant("Uniform under `lru`", "lru", "uniform"),
+    "shade": Variant("`shade`", "shade", "policy"),
+    "carousel": Variant("`carousel`", "shade", "carousel"),
+    "window": Variant("`carousel`, `focus=0`", "shade", "carousel", {"focus": 0}),
+    "echo": Variant("Data echoing", "lru", "uniform"),
+    "short": Variant("Uniform, a quarter of the steps", "keep", "uniform"),
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    task: str
+    cache: int = 10
+    """The share of the samples that the cache holds, in percent."""
     epochs: int = 10
-    model: str = "perceptron"
-    labels: str = "clean"
-    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Run:
+    setting: Setting
+    variant: str
+    seed: int
 
     @property
     def name(self) -> str:
-        reads = f"{self.variant}-{self.cache}%-{self.epochs}epochs"
-        return f"{reads}-{self.model}-{self.labels}-seed{self.seed}"
-
-    @property
-    def params(self) -> dict[str, float]:
-        if self.variant == "window":
-            return {"focus": 0}
-        if self.variant == "lean":
-            # An epoch under `keep` fetches every image that is not cached.
-            keep_fetch = (1 + (self.epochs - 1) * (1 - self.cache / 100)) / self.epochs
-            return {"fetch": math.floor(round(LEAN_SHARE * keep_fetch * 1000, 6)) / 1000}
-        return {}
-
-    def reads_like(self, other: "Run") -> bool:
-        """Whether both can learn from one pass of reads."""
-        if VARIANTS[self.variant].uses_losses:
-            return self == other
-        return self == replace(other, model=self.model, labels=self.labels)
+        it = self.setting
+        return f"{it.task}-{it.cache}%-{it.epochs}epochs-{self.variant}-seed{self.seed}"
 
 
-def block(
-    variants: Iterable[str],
-    cache: int,
-    epochs: int = 10,
-    model: str = "perceptron",
-    labels: Iterable[str] = LABELS,
-) -> list[Run]:
-    cells = product(variants, labels, SEEDS)
-    return [Run(variant, cache, epochs, model, kind, seed) for variant, kind, seed in cells]
+MATRIX = {
+    **{Setting(task): [name for name in VARIANTS if name != "lru"] for task in SUBJECTS},
+    Setting("fashion", cache=20): ["keep", "lru", "shade"],
+    Setting("fashion", cache=1, epochs=50): ["keep", "carousel"],
+}
 
 
 def matrix() -> list[Run]:
-    # Two epochs must fetch half the images each, so a lean carousel is no different there.
-    short = [variant for variant in VARIANTS if variant != "lean"]
-    runs = block(["shade", "keep", "lru"], 20, labels=["clean"])
-    runs += block(["carousel", "lean", "keep", "window", "shade", "subset", "lru"], 10)
-    runs += block(["keep", "carousel", "lean", "shade"], 10, model="cnn")
-    runs += block(short, 10, epochs=2)
-    for cache in CACHES:
-        runs += block(VARIANTS, cache)
-    for cache in CACHES:
-        runs += block(short, cache, epochs=2)
-    return list(dict.fromkeys(runs))
+    return [Run(it, name, seed) for it, names in MATRIX.items() for name in names for seed in SEEDS]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
 from .cifar import Split
 
@@ -19,6 +20,11 @@ def network() -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128 * (SIDE // 8) ** 2, CLASSES))
+
+
+def schedule(model: nn.Module, steps: int) -> LRScheduler:
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=5e-4)
+    return OneCycleLR(optimizer, 0.1, steps, cycle_momentum=False)
 
 
 def normalized(pixels: torch.Tensor) -> torch.Tensor:
@@ -42,19 +48,16 @@ def train(batches: Sequence[torch.Tensor], train: Split, test: Split, seed: int)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
     model = network().to(device)
-    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=5e-4)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 0.1, len(batches), cycle_momentum=False
-    )
+    rates = schedule(model, len(batches))
     pixels = torch.tensor(train.pixels, device=device)
     labels = torch.tensor(train.labels, device=device)
     for batch in batches:
         places = batch.to(device)
         loss = F.cross_entropy(model(normalized(augmented(pixels[places]))), labels[places])
-        optimizer.zero_grad()
+        rates.optimizer.zero_grad()
         torch.autograd.backward(loss)
-        optimizer.step()
-        schedule.step()
+        rates.optimizer.step()
+        rates.step()
     model.eval()
     with torch.no_grad():
         parts = torch.split(torch.tensor(test.pixels, device=device), 1000)
