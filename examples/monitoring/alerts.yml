@@ -47,6 +47,22 @@ groups:
         annotations:
           summary: Over a tenth of the reported losses are not finite. A model may have diverged.
 
+      - alert: AwningTrainerWaits
+        expr: rate(awning_job_wait_seconds[5m]) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >
+            A job's batches, added up over its workers, wait for the origin over half a second each second.
+            If loader.stats shows that the loop waits too, add memory, or choose a sampler that fetches less.
+
+      - alert: AwningSamplesFail
+        expr: rate(awning_batch_failures_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Trainers keep asking for samples that are missing, changed or refused.
+
       - alert: AwningDiskErrors
         expr: sum by (instance) (increase(awning_disk_errors_total[10m])) > 0
         labels: {severity: warning}

@@ -53,7 +53,7 @@ impl Args {
             (if self.admin.contains("://") { "" } else { "http://" }, self.admin.trim_end_matches('/'));
         let mut request = Request::builder().method(method).uri(format!("{scheme}{admin}{path}"));
         if let Ok(token) = std::env::var("AWNING_ADMIN_TOKEN") {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
         let request = request

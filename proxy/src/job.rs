@@ -1,12 +1,16 @@
 //! `awning job`.
 
-use anyhow::Result;
+use std::io::Write;
+
+use anyhow::{Result, bail};
 use http::Method;
+use http_body_util::BodyExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::admin_client::{Args, Content};
 use crate::output::{items, line, pairs, percent, plain, size, table};
+use crate::usage::Usage;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -14,6 +18,9 @@ pub(crate) enum Command {
     List(Args),
     /// Show a job's settings, counts and hardest samples
     Show(Named),
+    /// Print every scored sample as CSV, hardest first: its key, last loss, score and draws
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    Scores(Named),
     /// Forget a job, with its plans and scores
     Delete(Named),
 }
@@ -32,6 +39,21 @@ impl Named {
         self.admin.print(&self.admin.call(method, &path, Content::None).await?, in_words);
         Ok(())
     }
+
+    async fn print_scores(&self) -> Result<()> {
+        if self.admin.json {
+            bail!(Usage("scores are printed as CSV alone; leave out --json".into()));
+        }
+        let path = format!("/scores?job={}", utf8_percent_encode(&self.name, NON_ALPHANUMERIC));
+        let mut body = self.admin.send(Method::GET, &path, Content::None, "text/csv").await?;
+        while let Some(frame) = body.frame().await {
+            match std::io::stdout().write_all(&frame?.into_data().unwrap_or_default()) {
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+                written => written?,
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(crate) async fn run(command: Command) -> Result<()> {
@@ -41,6 +63,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
             Ok(())
         }
         Command::Show(job) => job.call(Method::GET, print_job).await,
+        Command::Scores(job) => job.print_scores().await,
         Command::Delete(job) => {
             job.call(Method::DELETE, |reply| line(format_args!("Deleted {}.", plain(&reply["deleted"]))))
                 .await

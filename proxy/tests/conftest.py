@@ -1,6 +1,7 @@
 """Buckets behind long-lived proxies, for the many tests that need no flags of their own."""
 
 import pytest
+from browsing import browser, visit  # noqa: F401
 
 from harness import Keys, Proxy
 from harness.store import Store

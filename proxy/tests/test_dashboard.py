@@ -1,66 +1,17 @@
 """The dashboard that the binary serves, in Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from policy_modules import LATE_MEMORY, LRU, policy_of, upload_rogue
+from browsing import has_height, headline, press
+from playwright.sync_api import expect
+from policy_modules import policy_of
 from samples import Job, lay_out, numbered, write
 
 from harness import Client, wait_until
 from harness.cluster import address, pooled
 
-# Playwright itself turns off Chromium's background networking, updates and sync.
-FLAGS = ["--disable-gpu", "--disable-quic"]
-PATIENCE_MS = 60_000
 MARKUP = "<img src=x onerror=alert(1)>&amp;\"'/?#%41"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    assert program, "chromium is missing: run `.ci/setup`"
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a proxy's dashboard. A script's error or a request to anywhere else fails the test."""
-    context, troubles = browser.new_context(viewport={"width": 1280, "height": 900}), []
-    context.set_default_timeout(PATIENCE_MS)
-
-    def open_page(proxy):
-        def check_request(request):
-            if not request.url.startswith(f"{proxy.admin_url}/"):
-                troubles.append(request.url)
-
-        def check_message(message):
-            if message.type == "error" and "Failed to load resource" not in message.text:
-                troubles.append(message.text)
-
-        page = context.new_page()
-        page.on("request", check_request)
-        page.on("console", check_message)
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: troubles.append(dialog.message))
-        page.goto(proxy.admin_url)
-        expect(page.locator("#state")).to_have_text("Live")
-        return page
-
-    yield open_page
-    context.close()
-    assert troubles == []
-
-
-def headline(page, card):
-    return page.locator(f"#{card} .headline strong")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
 
 
 def tab_to(page, target):
@@ -91,7 +42,7 @@ def test_charts_follow_the_reads_and_survive_a_restart(serve, root, visit):
     expect(page.locator("#saved .legend")).to_have_text("served 32 KiBfetched 8 KiB")
     for card in ("reads", "throughput"):
         for source in ("hit", "miss"):
-            assert page.locator(f"#{card} path.{source}").evaluate("it => it.getBBox().height") > 0
+            assert has_height(page, f"#{card} path.{source}")
     assert "M" in page.locator("#latency path.line").first.get_attribute("d")
 
     proxy.kill()
@@ -130,8 +81,10 @@ def test_a_job_shows_its_progress_its_scores_and_its_hardest_samples(serve, root
     job.plan(2, ids=list(range(25)) * 4)
     job.report(list(range(40)), [number / 10 for number in range(40)])
 
-    cells = ["resnet", bucket, "shade", "100", "2", "25.0%"]
+    cells = ["resnet", "idle", "shade", "2", "25.0%", "75.0%", "\N{EN DASH}", "0 B", "0 µs"]
     expect(page.locator("#job-rows td")).to_have_text(cells)
+    expect(page.locator("#job-list")).to_contain_text("whether or not they were read")
+    expect(page.locator("#job-facts")).to_contain_text(f"100 samples in {bucket}")
     expect(page.locator("#hardest-rows .key")).to_have_text(job.keys[39:19:-1])
     expect(page.locator("#hardest-rows tr").first).to_contain_text("3.900")
     bins = page.locator("#histogram li").evaluate_all("all => all.map(it => it.ariaLabel)")
@@ -156,56 +109,64 @@ def test_keys_and_job_names_stay_text_and_fit_a_phone(serve, root, visit):
     assert page.locator("main img, main b").count() == 0
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    edges = "all => all.map(it => it.getBoundingClientRect().right)"
+    assert max(page.locator("#job-rows td").evaluate_all(edges)) <= 360
 
 
-def test_the_policy_is_swapped_shadowed_uploaded_and_rolled_back(serve, root, visit):
+def test_a_job_named_like_a_parent_folder_has_details(serve, root, visit):
+    proxy = serve(root)
+    Job(proxy.s3, lay_out(root, numbered(2)), job="..").report([1], [1])
+    expect(visit(proxy).locator("#hardest-rows .key")).to_have_text("train/000001")
+
+
+def test_a_jobs_reads_and_savings_are_charted_and_its_scores_downloaded(serve, root, visit):
+    proxy = serve(root, admin_token="secret")
+    job = Job(proxy.s3, lay_out(root, numbered(32), 1024), job="resnet")
+    page = visit(proxy)
+    page.keyboard.type("secret\n")
+    expect(headline(page, "job-saved")).to_have_text("0 B")
+    for _ in range(3):
+        job.step(list(range(32)), 1024)
+    expect(page.locator("#job-saved .headline")).to_have_text("64 KiB of 96 KiB served")
+    expect(page.locator("#job-rows [data-field=cached]")).to_have_text("66.7%")
+    for source in ("hit", "miss"):
+        assert has_height(page, f"#job-reads path.{source}")
+    with page.expect_download() as download:
+        press(page, "Download all")
+    assert download.value.suggested_filename == "resnet-scores.csv"
+    assert download.value.path().read_text() == proxy.cli("job", "scores", "resnet").stdout
+
+
+def test_a_proxy_that_has_served_nothing_says_how_to_reach_it(serve, root, visit):
+    proxy, bucket = serve(root), lay_out(root, ["k"])
+    welcome = visit(proxy).locator("#welcome")
+    expect(welcome.locator("dd")).to_have_text([proxy.url, str(root.resolve())])
+    expect(welcome.locator("code")).to_have_text(f"aws --endpoint-url {proxy.url} s3 ls")
+    proxy.s3.get(bucket, "k").ok()
+    expect(welcome).to_be_hidden()
+
+
+def test_prefetched_reads_stay_in_the_chart_after_a_restart(serve, root, visit):
     proxy = serve(root)
     page = visit(proxy)
-    outcome, choice = page.locator("#outcome"), page.get_by_label("Change to")
-
-    page.get_by_label("repeats").fill("-1")
-    press(page, "Put in force")
-    expect(outcome).to_have_text(re.compile("That failed: .*repeats"))
-    assert policy_of(proxy)["generation"] == 1
-
-    choice.select_option("carousel")
-    page.get_by_label("fetch", exact=True).fill("0.5")
-    press(page, "Put in force")
-    expect(outcome).to_have_text("carousel is in force.")
-    assert policy_of(proxy)["params"]["fetch"] == 0.5
-
-    choice.select_option("lfu")
-    press(page, "Run as shadow")
-    expect(outcome).to_have_text("lfu runs as the shadow.")
-    expect(page.locator("#shadow")).to_contain_text("carousel, in force")
-    assert proxy.status()["shadow"]["name"] == "lfu"
-    press(page, "Stop shadow")
-    expect(outcome).to_have_text("The shadow has stopped.")
-    assert proxy.status()["shadow"] is None
-
-    choice.select_option(label="Upload a module…")
-    for module, said in (b"text", "That failed: .*not WebAssembly"), (LRU, "lru is in force"):
-        upload = {"name": "mine.wasm", "mimeType": "application/wasm", "buffer": module}
-        page.get_by_label("Module file").set_input_files(upload)
-        press(page, "Put in force")
-        expect(outcome).to_have_text(re.compile(said))
-    expect(headline(page, "active")).to_have_text("lru")
-
-    press(page, "Roll back")
-    expect(outcome).to_have_text("carousel is in force.")
-    expect(page.get_by_label("fetch", exact=True)).to_have_value("0.5")
+    Job(proxy.s3, lay_out(root, numbered(256))).train(0)
+    expect(page.locator("#reads path.prefetched")).to_be_attached()
+    proxy.restart()
+    expect(page.locator("#trouble")).to_contain_text("the proxy had restarted")
+    assert has_height(page, "#reads path.prefetched")
 
 
-def test_a_policy_that_fails_is_shown_with_its_fault(serve, root, visit):
-    proxy = serve(root, memory=LATE_MEMORY)
-    upload_rogue(proxy, fault=1, late=True).ok()
-    page = visit(proxy)
-    expect(page.locator("#choice option:checked")).to_have_text("rogue (uploaded)")
-    bucket = lay_out(root, keys := numbered(50), 40_000)
-    for key in keys:
-        proxy.s3.get(bucket, key).ok()
-    expect(page.locator("#policy-state")).to_have_text("fallback")
-    expect(page.locator("#active [role=alert]")).to_contain_text("rogue panics on purpose")
+def test_unlocking_shows_that_it_is_at_work(serve, root, visit):
+    page, held = visit(serve(root, admin_token="secret")), []
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#refusal")).to_be_visible()
+    page.route("**/status", lambda route: held.append(route))
+    with page.expect_request("**/status"):
+        page.keyboard.type("secret\n")
+    expect(page.locator("#checking")).to_have_text("Checking the token…")
+    expect(page.locator("#refusal")).to_be_hidden()
+    held[0].continue_()
+    expect(page.locator("#sign-in")).to_be_hidden()
 
 
 def test_the_keyboard_alone_signs_in_and_works_everything(serve, root, visit):
@@ -307,4 +268,19 @@ def test_a_miss_that_a_peer_fetched_saves_no_bytes(root, tmp_path, visit):
         for key in keys * 2:
             here.s3.get(bucket, key).ok()
         assert other.fetches() > 0
-        expect(visit(here).locator("#saved .legend")).to_have_text("served 64 KiBfetched 32 KiB")
+        page = visit(here)
+        expect(page.locator("#saved .legend")).to_have_text("served 64 KiBfetched 32 KiB")
+        other.stop()
+        expect(page.locator("#trouble")).to_contain_text("the cluster went from 2 nodes to 1")
+        expect(page.locator("#saved .legend")).to_have_text("served 64 KiBfetched 32 KiB")
+
+
+def test_a_jobs_first_reads_save_no_bytes_whichever_node_fetches_them(root, tmp_path, visit):
+    bucket = lay_out(root, numbered(32), 1024)
+    with pooled(root, tmp_path, 2) as cluster:
+        here, other = cluster.nodes
+        job = Job(here.s3, bucket)
+        for _ in range(2):
+            job.read(list(range(32)))
+        assert other.fetches() > 0
+        expect(visit(here).locator("#job-saved .headline")).to_have_text("32 KiB of 64 KiB served")

@@ -16,6 +16,8 @@ AT_ZERO = {
     "awning_read_bytes_total": {"source"},
     "awning_origin_requests_total": {"op"},
     "awning_origin_bytes_total": {"op"},
+    "awning_origin_failures_total": set(),
+    "awning_batch_failures_total": set(),
     "awning_cache_bytes": {"tier", "partition"},
     "awning_cache_objects": {"tier", "partition"},
     "awning_evictions_total": {"tier", "partition"},

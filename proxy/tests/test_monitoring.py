@@ -43,6 +43,8 @@ TROUBLES = {
         'awning_importance_samples_total{outcome="accepted"}': "0+100x30",
         'awning_importance_samples_total{outcome="ignored"}': "0+12x30",
     },
+    "AwningTrainerWaits": {'awning_job_wait_seconds{exported_job="a"}': "0+40x30"},
+    "AwningSamplesFail": {"awning_batch_failures_total": "0+1x30"},
     "AwningDiskErrors": {'awning_disk_errors_total{kind="checksum"}': "0x25 1x5"},
     "AwningWithoutLease": {"awning_cluster_leased": "1x25 0x5"},
     "AwningPeersFail": {"awning_peer_failures_total": "0+1x30"},

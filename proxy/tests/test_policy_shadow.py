@@ -84,6 +84,18 @@ def test_on_a_large_cache_a_sample_of_the_keys_gives_the_same_ratio(serve, root)
     assert shadow["hit_ratio"] == pytest.approx((reads(proxy)["hit"] - before) / 30_000, abs=0.02)
 
 
+def test_a_swap_restarts_the_counts(serve, root):
+    keys = numbered(20)
+    bucket, proxy = lay_out(root, keys, SIZE), serve(root, policy="lru")
+    proxy.admin("PUT", "/policy/shadow", {"name": "lfu"}).ok()
+    hit_ratio(proxy, bucket, keys)
+    assert shadow_after(proxy, 20)["active_hit_ratio"] == 0
+    proxy.set_policy("lfu")
+    wait_until(lambda: proxy.status()["shadow"]["reads"] == 0, "the counts to restart")
+    hit_ratio(proxy, bucket, keys)
+    assert shadow_after(proxy, 20)["active_hit_ratio"] == 1
+
+
 def test_a_shadow_sees_writes(serve, root):
     keys = numbered(20)
     bucket, proxy = lay_out(root, keys, SIZE), serve(root, policy="lru")

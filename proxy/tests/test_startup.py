@@ -64,6 +64,7 @@ def test_a_wrong_flag_is_a_usage_error_that_names_it(refusal, flags, named):
         ({"listen": "0.0.0.0:0"}, ["AWNING_ACCESS_KEY", "--allow-anonymous"]),
         ({"admin_listen": "0.0.0.0:0"}, ["AWNING_ADMIN_TOKEN", "--allow-anonymous"]),
         ({"env": {"AWNING_ACCESS_KEY": "alone"}}, ["AWNING_SECRET_KEY"]),
+        ({"env": {"AWNING_ADMIN_TOKEN": "sésame"}}, ["AWNING_ADMIN_TOKEN", "ASCII"]),
         ({"env": {"AWNING_TTL": "soon"}}, ["soon"]),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
@@ -72,6 +73,13 @@ def test_a_setting_that_cannot_work_names_the_cause(refusal, flags, named):
     status, line = refusal(**flags)
     assert status in (1, 2)
     assert [word for word in named if word not in line] == [], line
+
+
+def test_an_admin_token_from_a_file_may_end_in_a_line_break(serve, root):
+    proxy = serve(root, admin_token="secret\r\n")
+    assert proxy.cli("status").returncode == 0
+    proxy.admin_token = "secret"
+    assert proxy.admin("GET", "/policy").status == 200
 
 
 @pytest.mark.parametrize("flag", ["listen", "admin_listen"])

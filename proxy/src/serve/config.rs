@@ -59,12 +59,22 @@ pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Sett
         _ => return Err(Usage("set both AWNING_ACCESS_KEY and AWNING_SECRET_KEY, or neither".into())),
     }
     check_keys(&keys).map_err(Usage)?;
+    let admin_token = secret("AWNING_ADMIN_TOKEN", "admin_token", admin_token)?;
     Ok(Settings {
         args,
         keys,
-        admin_token: secret("AWNING_ADMIN_TOKEN", "admin_token", admin_token)?,
+        admin_token: admin_token.as_deref().map(sendable).transpose()?,
         cluster_secret: secret("AWNING_CLUSTER_SECRET", "cluster_secret", cluster_secret)?,
     })
+}
+
+/// The token as a header carries it: in ASCII, and without the white space around it.
+fn sendable(token: &str) -> Result<String, Usage> {
+    let token = token.trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic() || b" \t".contains(&byte)) {
+        return Err(Usage("AWNING_ADMIN_TOKEN must be printable ASCII, or no client could send it".into()));
+    }
+    Ok(token.to_owned())
 }
 
 fn read(path: &Path) -> Result<Table, String> {

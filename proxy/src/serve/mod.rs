@@ -86,9 +86,12 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     // It lives as long as the process, and a plain reference spares each request a shared count.
     let service: &'static Service =
         Box::leak(Box::new(Service::new(node.clone(), access, log.clone(), limits)));
+    let scheme = if tls.is_some() { "https" } else { "http" };
     let router = Admin {
         node: node.clone(),
         metrics,
+        endpoint: format!("{scheme}://{data_address}"),
+        origin: origin_name,
         token: admin_token.clone(),
         allow_anonymous: args.allow_anonymous,
         max_module: args.limits.max_module,
@@ -96,7 +99,6 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     .router();
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let scheme = if tls.is_some() { "https" } else { "http" };
     output::line(format_args!(
         "Serving S3 at {scheme}://{data_address} and admin at {scheme}://{admin_address}"
     ));

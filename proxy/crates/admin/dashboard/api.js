@@ -18,20 +18,23 @@ export class Refusal extends Error {
 }
 
 /** A `Blob` is sent as a Wasm module, and any other body as JSON. */
-export async function send(method, path, body) {
-  const request = { method, headers: {}, cache: "no-store" };
+export async function send(method, path, body, signal) {
+  const request = { method, headers: {}, cache: "no-store", signal };
   if (token.get()) request.headers.authorization = `Bearer ${token.get()}`;
-  if (method === "GET") request.signal = AbortSignal.timeout(READ_TIMEOUT_MS);
   if (body !== undefined) {
     const isModule = body instanceof Blob;
     request.headers["content-type"] = isModule ? "application/wasm" : "application/json";
     request.body = isModule ? body : JSON.stringify(body);
   }
-  const reply = await fetch(path, request);
+  const reply = await fetch(path, request).catch((cause) => {
+    throw new Error("the proxy does not answer", { cause });
+  });
   if (reply.ok) return reply;
   const failure = await reply.json().catch(() => null);
   throw new Refusal(reply.status, failure?.error?.message ?? `the answer was HTTP ${reply.status}`);
 }
 
-export const getJson = async (path) => (await send("GET", path)).json();
-export const getText = async (path) => (await send("GET", path)).text();
+const read = (path) => send("GET", path, undefined, AbortSignal.timeout(READ_TIMEOUT_MS));
+
+export const getJson = async (path) => (await read(path)).json();
+export const getText = async (path) => (await read(path)).text();

@@ -54,7 +54,7 @@ export class Chart {
     this.card = byId(id);
     this.card.append(byId("chart").content.cloneNode(true));
     this.plot = this.card.querySelector(".plot");
-    const title = this.card.querySelector("h2").textContent;
+    const title = this.card.querySelector("h2, h3").textContent;
     this.plot.setAttribute("aria-label", `${title}, over time. The arrow keys pick a moment.`);
     this.plot.addEventListener("pointermove", (event) => this.#point(event));
     this.plot.addEventListener("keydown", (event) => this.#step(event));

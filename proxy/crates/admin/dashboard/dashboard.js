@@ -1,17 +1,22 @@
 // Polls the proxy and hands the answers to each part of the page. Also the header and the token.
 
-import { Refusal, getJson, getText, token } from "./api.js";
+import { Refusal, getText, token } from "./api.js";
 import { byId, setBadge, setProblem, setText } from "./dom.js";
 import { showJobs } from "./jobs.js";
-import { showPolicy } from "./policy.js";
+import { parseCounters, total } from "./metrics.js";
+import { getStatus, showPolicy } from "./policy.js";
 import { showCluster, showStorage } from "./storage.js";
 import { recordGap, recordTraffic, showTraffic } from "./traffic.js";
+import { recordTrouble, showTrouble } from "./trouble.js";
+import { showWelcome } from "./welcome.js";
 
 const POLL_MS = 1000;
+const LATE_MS = 2000;
 const THEME = "awning-theme";
 
 let paused = false;
 let locked = false;
+let hasServed = false;
 
 function setLocked(value) {
   const changed = locked !== value;
@@ -19,16 +24,18 @@ function setLocked(value) {
   byId("sign-in").hidden = !locked;
   byId("guarded").hidden = locked;
   byId("sign-out").hidden = locked || !token.get();
+  if (locked) byId("welcome").hidden = true;
   if (changed && locked) byId("token").focus();
 }
 
 async function refreshStatus() {
   const sent = token.get();
   try {
-    const status = await getJson("status");
+    const status = await getStatus();
     if (sent !== token.get()) return;
     setText(byId("identity"), `${location.host} · version ${status.version}`);
     await showPolicy(status);
+    showWelcome(status, hasServed);
     showStorage(status);
     showCluster(status);
     showJobs(status.jobs);
@@ -50,12 +57,21 @@ function showState(error) {
   document.body.classList.toggle("stale", Boolean(error));
 }
 
+function showLate() {
+  if (byId("outage").hidden) setBadge(byId("state"), "Waiting", "warning");
+}
+
 /** The history goes on while the page is paused or out of sight; only the drawing stops. */
 async function poll() {
+  const late = setTimeout(showLate, LATE_MS);
   try {
-    recordTraffic(await getText("metrics"));
+    const counters = { ...parseCounters(await getText("metrics")), time: Date.now() / 1000 };
+    hasServed = total(counters.reads) > 0;
+    recordTraffic(counters);
+    recordTrouble(counters);
     if (!paused && !document.hidden) {
       showTraffic();
+      showTrouble();
       if (!locked) await refreshStatus();
     }
     showState();
@@ -63,6 +79,7 @@ async function poll() {
     recordGap();
     showState(error);
   }
+  clearTimeout(late);
   setTimeout(poll, POLL_MS);
 }
 
@@ -80,7 +97,10 @@ byId("sign-in").addEventListener("submit", async (event) => {
   event.preventDefault();
   token.set(byId("token").value.trim());
   byId("token").value = "";
+  setText(byId("refusal"), "");
+  setText(byId("checking"), "Checking the token…");
   await refreshStatus().catch(showState);
+  setText(byId("checking"), "");
 });
 byId("sign-out").addEventListener("click", () => {
   token.forget();

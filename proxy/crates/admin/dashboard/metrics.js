@@ -1,40 +1,54 @@
 // Reads Prometheus text, and works out what happened between two scrapes.
 
 export const SOURCES = ["hit", "disk", "peer", "prefetched", "miss"];
+export const CACHED = ["hit", "disk", "peer"];
 
 const READ_OPS = ["GetObject", "Batch"];
 const SAMPLE = /^(\w+)(?:\{(.*)\})? (\S+)$/gm;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 
-export const sum = (values) => values.reduce((total, value) => total + value, 0);
+/** The metrics that are only added up over their labels. */
+const TOTALS = {
+  awning_batch_failures_total: "batchFailures",
+  awning_cluster_leased: "leased",
+  awning_cluster_nodes: "nodes",
+  awning_disk_errors_total: "diskErrors",
+  awning_origin_failures_total: "originFailures",
+  awning_peer_failures_total: "peerFailures",
+  awning_peer_requests_total: "peerRequests",
+  awning_policy_faults_total: "policyFaults",
+};
 
-/** The counters that the charts use. `buckets` maps a bound in seconds to the reads within it. */
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+export const total = (bySource, sources = SOURCES) => sum(sources.map((source) => bySource?.[source]));
+
+/** The counters that the page uses. `buckets` maps a bound in seconds to the reads within it. */
 export function parseCounters(text) {
   const bySource = () => Object.fromEntries(SOURCES.map((source) => [source, 0]));
-  const counters = { reads: bySource(), bytes: bySource(), buckets: new Map(), fetched: 0, errors: 0 };
-  let nodes = 1;
+  const counters = { reads: bySource(), bytes: bySource(), buckets: new Map(), fetched: 0, errors: 0, entries: 0 };
   for (const [, name, labelText = "", valueText] of text.matchAll(SAMPLE)) {
     const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((match) => match.slice(1)));
     const value = Number(valueText);
     if (name === "awning_reads_total") counters.reads[labels.source] = value;
     if (name === "awning_read_bytes_total") counters.bytes[labels.source] = value;
     if (name === "awning_origin_bytes_total" && labels.op === "GetObject") counters.fetched = value;
-    if (name === "awning_cluster_nodes") nodes = value;
+    if (name === "awning_cache_objects" && labels.tier === "memory") counters.entries += value;
+    if (name in TOTALS) counters[TOTALS[name]] = (counters[TOTALS[name]] ?? 0) + value;
     if (name === "awning_requests_total" && labels.status >= 500) counters.errors += value;
     if (name === "awning_request_duration_seconds_bucket" && READ_OPS.includes(labels.op)) {
       const bound = labels.le === "+Inf" ? Infinity : Number(labels.le);
       counters.buckets.set(bound, (counters.buckets.get(bound) ?? 0) + value);
     }
   }
-  // A miss that a peer fetched is not among this node's own bytes from the origin.
-  if (nodes > 1) counters.fetched = Math.max(counters.fetched, counters.bytes.miss + counters.bytes.prefetched);
+  // A miss that a peer fetched is not among this node's own bytes from the origin, even once that peer has left.
+  if (counters.peerRequests) counters.fetched = Math.max(counters.fetched, counters.bytes.miss + counters.bytes.prefetched);
   return counters;
 }
 
 /** Counters only go down when the proxy has restarted. */
 export function wasReset(before, after) {
   const shrank = SOURCES.some((source) => after.reads[source] < before.reads[source]);
-  return shrank || after.errors < before.errors || after.buckets.get(Infinity) < before.buckets.get(Infinity);
+  return shrank || after.fetched < before.fetched || after.errors < before.errors || after.buckets.get(Infinity) < before.buckets.get(Infinity);
 }
 
 /** Interpolates within a bucket, as Prometheus does. NaN if nothing was read between the scrapes. */

@@ -7,15 +7,29 @@ import { count, params, percent } from "./format.js";
 /** Choices beside the built-in names, which hold no spaces. */
 const UPLOAD = "a file";
 const IN_FORCE = "in force";
+/** A second click within this time is taken for a slip, since it would go back one more step. */
+const DOUBLE_CLICK_MS = 1000;
 
 const [form, choice] = [byId("change"), byId("choice")];
 let builtIns = null;
 let active = null;
+let shown = { number: 0 };
+let requests = 0;
+let rolledBackAt = 0;
 
-export async function showPolicy({ policy, shadow }) {
+/** The status, with its place among the requests, so that a slow answer cannot replace a later one. */
+export async function getStatus() {
+  const number = ++requests;
+  return { ...(await getJson("status")), number };
+}
+
+export async function showPolicy({ policy, shadow, number }) {
   builtIns ??= await getJson("policies");
-  const isNew = policy.sha256 !== active?.sha256 || policy.generation !== active?.generation;
-  active = policy;
+  if (number < shown.number) return;
+  const identity = JSON.stringify([policy.sha256, policy.generation, policy.params]);
+  const isNew = identity !== shown.identity;
+  if ((isNew || shadow?.sha256 !== shown.shadow) && !isBusy()) setText(byId("outcome"), "");
+  [active, shown] = [policy, { number, identity, shadow: shadow?.sha256 }];
   fill(byId("active"), {
     name: policy.name,
     state: policy.state,
@@ -30,6 +44,10 @@ export async function showPolicy({ policy, shadow }) {
   showShadow(shadow);
   if (isNew) offerChoices();
 }
+
+const refresh = async () => showPolicy(await getStatus());
+
+const isBusy = () => byId("policy").ariaBusy === "true";
 
 function showShadow(shadow) {
   byId("shadow").hidden = !shadow;
@@ -47,19 +65,27 @@ function showShadow(shadow) {
   });
 }
 
-/** The form starts at the policy in force, but a swap made elsewhere does not undo an edit. */
+/** The form starts at the policy in force, but a change made elsewhere does not undo an edit. */
 function offerChoices() {
-  const edited = "edited" in form.dataset && choice.value !== IN_FORCE ? choice.value : null;
+  const before = choice.value;
+  const edited = form.querySelector("[data-edited]") && before !== IN_FORCE ? before : null;
   const builtIn = builtIns.find(({ sha256 }) => sha256 === active.sha256);
   const options = builtIns.map(({ name }) => new Option(name));
   if (!builtIn && active.sha256) options.push(new Option(`${active.name} (uploaded)`, IN_FORCE));
   choice.replaceChildren(...options, new Option("Upload a module…", UPLOAD));
   choice.value = edited ?? builtIn?.name ?? (active.sha256 ? IN_FORCE : builtIns[0].name);
-  if (!edited) offerParameters();
+  if (choice.value !== before) forgetEdits(form);
+  offerParameters();
 }
 
+function forgetEdits(root) {
+  for (const field of root.querySelectorAll("[data-edited]")) delete field.dataset.edited;
+}
+
+const chosenPolicy = () => (choice.value === IN_FORCE ? active : builtIns.find(({ name }) => name === choice.value));
+
 function offerParameters() {
-  const policy = choice.value === IN_FORCE ? active : builtIns.find(({ name }) => name === choice.value);
+  const policy = chosenPolicy();
   const current = policy?.sha256 === active.sha256 ? active.params : {};
   byId("upload").hidden = byId("upload").disabled = choice.value !== UPLOAD;
   choice.title = policy?.summary ?? "";
@@ -67,33 +93,38 @@ function offerParameters() {
     const input = label.querySelector("input");
     fill(label, { name: parameter.name });
     input.dataset.parameter = parameter.name;
-    input.value = current[parameter.name] ?? parameter.default;
+    if (!("edited" in input.dataset)) input.value = current[parameter.name] ?? parameter.default;
     input.title = `${parameter.help} (${parameter.takes})`;
   });
 }
 
-/** The path's query and the body that give the chosen policy. The proxy checks the values. */
-function requested() {
+/** Sends the chosen policy, whose values the proxy checks. One that was not edited stays as it is in force. */
+async function submit(path) {
   if (choice.value === UPLOAD) {
     const query = new URLSearchParams(byId("module-params").value.replace(/\s/g, "").replaceAll(",", "&"));
-    return [`?${query}`, byId("module").files[0]];
+    return send("PUT", `${path}?${query}`, byId("module").files[0]);
   }
-  const inputs = [...byId("parameters").querySelectorAll("input")];
-  const given = Object.fromEntries(inputs.map((input) => [input.dataset.parameter, input.value.trim()]));
-  return ["", { name: choice.value === IN_FORCE ? undefined : choice.value, params: given }];
+  const [{ sha256 }, name] = [chosenPolicy(), choice.value === IN_FORCE ? undefined : choice.value];
+  const inputs = [...byId("parameters").querySelectorAll("[data-edited]")];
+  const edits = Object.fromEntries(inputs.map((input) => [input.dataset.parameter, input.value.trim()]));
+  await refresh();
+  if (!name && sha256 !== active.sha256) throw new Error(`${active.name} has been put in force meanwhile`);
+  return send("PUT", path, { name, params: { ...(sha256 === active.sha256 ? active.params : {}), ...edits } });
 }
 
 /** Makes one change at a time, and says how it went. Buttons stay enabled, to keep the focus. */
-async function change(describe, ...request) {
+async function change(describe, request) {
   const [card, outcome] = [byId("policy"), byId("outcome")];
-  if (card.ariaBusy === "true") return;
+  if (isBusy()) return;
   card.ariaBusy = true;
   outcome.className = "quiet";
   setText(outcome, "Working…");
   try {
-    const reply = await (await send(...request)).json();
-    if (reply.generation) delete form.dataset.edited;
-    await showPolicy(await getJson("status"));
+    const reply = await (await request()).json();
+    if (reply.generation) forgetEdits(form);
+    // The change has been made, and the next poll reports a proxy that has gone since.
+    await refresh().catch(() => {});
+    if (reply.generation) offerChoices();
     setText(outcome, describe(reply));
   } catch (error) {
     outcome.className = "problem";
@@ -105,15 +136,22 @@ async function change(describe, ...request) {
 
 const inForce = ({ name }) => `${name} is in force.`;
 
-form.addEventListener("input", () => (form.dataset.edited = ""));
-choice.addEventListener("change", offerParameters);
+form.addEventListener("input", ({ target }) => (target.dataset.edited = ""));
+choice.addEventListener("change", () => {
+  forgetEdits(byId("parameters"));
+  offerParameters();
+});
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  const [path, [query, body]] = [event.submitter.value, requested()];
-  change(path === "policy" ? inForce : ({ name }) => `${name} runs as the shadow.`, "PUT", path + query, body);
+  const path = event.submitter.value;
+  change(path === "policy" ? inForce : ({ name }) => `${name} runs as the shadow.`, () => submit(path));
 });
-byId("roll-back").addEventListener("click", () => change(inForce, "POST", "policy/rollback"));
+byId("roll-back").addEventListener("click", ({ target }) => {
+  if (target.ariaDisabled === "true" || Math.abs(Date.now() - rolledBackAt) < DOUBLE_CLICK_MS) return;
+  rolledBackAt = Date.now();
+  change(inForce, () => send("POST", "policy/rollback"));
+});
 byId("stop-shadow").addEventListener("click", () => {
   choice.focus();
-  change(() => "The shadow has stopped.", "DELETE", "policy/shadow");
+  change(() => "The shadow has stopped.", () => send("DELETE", "policy/shadow"));
 });

@@ -2,13 +2,10 @@
 
 import { Chart, SPANS, linear, logarithmic } from "./chart.js";
 import { bytes, compact, count, perSecond, percent, seconds } from "./format.js";
-import { SOURCES, parseCounters, quantile, sum, wasReset } from "./metrics.js";
+import { CACHED, SOURCES, quantile, total, wasReset } from "./metrics.js";
 
-const CACHED = ["hit", "disk", "peer"];
 /** Rates and quantiles reach back this many scrapes, which evens out a trainer's bursts. */
 const SMOOTHING = 3;
-
-const total = (bySource, sources = SOURCES) => sum(sources.map((source) => bySource?.[source]));
 
 const reads = new Chart("reads", {
   stacked: true,
@@ -66,9 +63,8 @@ function rates(before, after) {
   };
 }
 
-/** Adds one scrape of /metrics to the history. */
-export function recordTraffic(text) {
-  const now = { ...parseCounters(text), time: Date.now() / 1000 };
+/** Adds the counters of one scrape to the history. */
+export function recordTraffic(now) {
   if (recent.length && wasReset(recent.at(-1), now)) recordGap();
   const { time, fetched, errors } = now;
   const point = { time, fetched, errors, served: total(now.bytes), ...(recent.length ? rates(recent[0], now) : {}) };
@@ -82,13 +78,16 @@ export function recordGap() {
   recent = [];
 }
 
+/** Hits and misses, and each other source that some point has. */
+export function seriesBySource(points, kind) {
+  const isUsed = (source) => ["hit", "miss"].includes(source) || points.some((point) => point[kind]?.[source] > 0);
+  return SOURCES.filter(isUsed).map((source) => ({ label: source, color: source, of: (point) => point[kind]?.[source] }));
+}
+
 export function showTraffic() {
-  const isUsed = (source) => ["hit", "miss"].includes(source) || recent.at(-1)?.reads[source] > 0;
-  const bySource = (kind) =>
-    SOURCES.filter(isUsed).map((source) => ({ label: source, color: source, of: (point) => point[kind]?.[source] }));
   const line = (label, color, field) => ({ label, color, of: (point) => point[field] });
-  reads.show(points, bySource("reads"));
-  throughput.show(points, bySource("bytes"));
+  reads.show(points, seriesBySource(points, "reads"));
+  throughput.show(points, seriesBySource(points, "bytes"));
   latency.show(points, [line("median", "disk", "p50"), line("p99", "peer", "p99")]);
   saved.show(points, [line("served", "hit", "served"), line("fetched", "miss", "fetched")]);
 }

@@ -19,11 +19,14 @@ pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "chart.js",
         "dom.js",
         "format.js",
+        "history.js",
         "jobs.js",
         "metrics.js",
         "policy.js",
         "storage.js",
-        "traffic.js"
+        "traffic.js",
+        "trouble.js",
+        "welcome.js"
     );
     files.into_iter().fold(Router::new(), |router, (path, text)| {
         let (path, kind) = match path.rsplit('.').next() {

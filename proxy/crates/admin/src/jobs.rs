@@ -1,12 +1,15 @@
-//! The routes under `/jobs`.
+//! The routes under `/jobs`, and `/scores`.
 
-use awning_core::blocking;
+use awning_core::{Error, blocking};
 use awning_jobs::{Caller, Route};
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
+use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use futures::stream;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::body::{MAX_JSON, read_body};
@@ -15,6 +18,26 @@ use crate::state::Shared;
 
 pub(crate) async fn show(State(admin): Shared, Path(name): Path<String>) -> Answer<Value> {
     Ok(Json(blocking(move || admin.node.jobs.details(&name)).await?))
+}
+
+/// A browser cannot put a name such as `..` in a path.
+fn job_in_query(uri: &Uri) -> Result<String, Error> {
+    #[derive(Deserialize)]
+    struct Named {
+        job: String,
+    }
+    let Query(Named { job }) = Query::try_from_uri(uri).map_err(|error| Error::invalid(error.body_text()))?;
+    Ok(job)
+}
+
+pub(crate) async fn show_by_query(admin: Shared, uri: Uri) -> Answer<Value> {
+    show(admin, Path(job_in_query(&uri)?)).await
+}
+
+pub(crate) async fn scores(State(admin): Shared, uri: Uri) -> Result<impl IntoResponse, Failure> {
+    let name = job_in_query(&uri)?;
+    let pieces = blocking(move || admin.node.jobs.scores(&name)).await?;
+    Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8")], Body::from_stream(stream::iter(pieces))))
 }
 
 pub(crate) async fn delete(State(admin): Shared, Path(name): Path<String>) -> Answer<Value> {

@@ -29,6 +29,8 @@ impl Admin {
             .route("/policies", get(policy::list))
             .route("/invalidate", post(cache::invalidate))
             .route("/warm", post(cache::warm))
+            .route("/jobs", get(jobs::show_by_query))
+            .route("/scores", get(jobs::scores))
             .route("/jobs/{name}", get(jobs::show).delete(jobs::delete))
             .route("/jobs/{name}/params", put(jobs::set_params))
             .route_layer(middleware::from_fn_with_state(admin.clone(), guard))
@@ -67,7 +69,10 @@ async fn guard(State(admin): Shared, request: Request, next: Next) -> Result<Res
 }
 
 async fn status(State(admin): Shared) -> Answer<Value> {
-    Ok(Json(awning_node::status(&admin.node).await?))
+    let mut status = awning_node::status(&admin.node).await?;
+    status["endpoint"] = admin.endpoint.as_str().into();
+    status["origin"] = admin.origin.as_str().into();
+    Ok(Json(status))
 }
 
 async fn health(State(admin): Shared) -> Result<&'static str, Failure> {

@@ -10,6 +10,9 @@ use crate::Metrics;
 pub struct Admin {
     pub node: Arc<Node>,
     pub metrics: Metrics,
+    /// The URL of the data port.
+    pub endpoint: String,
+    pub origin: String,
     pub token: Option<String>,
     /// Whether a port without a token is open to all, and not only to programs on this machine.
     pub allow_anonymous: bool,

@@ -11,6 +11,7 @@ use awning_tiers::{Body, Source};
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use metrics::{counter, describe_counter};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
@@ -25,6 +26,11 @@ const WINDOW_ITEMS: u64 = 256;
 
 /// Hears of each item that is read: its job, bucket, key, source and length.
 pub type ItemLog = Box<dyn Fn(Option<&str>, &str, &str, Source, u64) + Send + Sync>;
+
+pub(crate) fn count_failed_items(count: u64) {
+    describe_counter!("awning_batch_failures_total", "Items of /batch that were answered with an error");
+    counter!("awning_batch_failures_total").increment(count);
+}
 
 enum Item {
     Here(Begun),
@@ -57,8 +63,9 @@ pub(crate) struct Batch {
     log: Option<ItemLog>,
     item_size: u64,
     frames: Frames,
-    /// The reads, by source, that the job has not been told of yet.
+    /// The reads and their bytes, by source, that the job has not been told of yet.
     reads: [u64; 5],
+    bytes: [u64; 5],
 }
 
 impl Batch {
@@ -71,7 +78,7 @@ impl Batch {
     ) -> Body {
         let item_size = items.job().map_or(WINDOW_BYTES / 64, |job| job.sample_cost.load(Relaxed));
         let (frames, body) = Frames::new();
-        let mut batch = Self { feeder, peers, items, log, item_size, frames, reads: [0; 5] };
+        let mut batch = Self { feeder, peers, items, log, item_size, frames, reads: [0; 5], bytes: [0; 5] };
         spawn(async move {
             let sent = batch.send_all().await;
             // Before the reply ends, so that a client that asks for the job's counts next finds these.
@@ -207,6 +214,7 @@ impl Batch {
             }
             (Err(error), _) => error,
         };
+        count_failed_items(1);
         let text = Bytes::from(error.to_string());
         self.frames
             .send(label, error.status().as_u16(), text.len() as u64, Body::Ready(Some(text.into())))
@@ -217,6 +225,7 @@ impl Batch {
     fn note(&mut self, position: usize, source: Source, length: u64) {
         self.feeder.tiers.counts().add(source, length);
         self.reads[source as usize] += 1;
+        self.bytes[source as usize] += length;
         if let Some(log) = &self.log {
             log(
                 self.items.job().map(|job| job.name.as_str()),
@@ -232,7 +241,7 @@ impl Batch {
     fn tell_job(&self) {
         let Some(job) = self.items.job() else { return };
         for (source, count) in Source::ALL.into_iter().zip(self.reads).filter(|&(_, count)| count > 0) {
-            job.tally.add_reads(source, count);
+            job.tally.add_reads(source, count, self.bytes[source as usize]);
         }
     }
 }

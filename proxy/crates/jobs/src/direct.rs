@@ -89,7 +89,7 @@ impl DirectReads {
             let length: usize = entries.iter().map(Data::len_on_disk).sum();
             feeder.tiers.counts().add(Source::Disk, length as u64);
             if let Items::Samples { job, ids, .. } = items {
-                job.tally.add_reads(Source::Disk, 1);
+                job.tally.add_reads(Source::Disk, 1, length as u64);
                 feeder.spend(job, schedule.as_deref(), ids[at]);
             }
             let extents = entries.iter().filter(|entry| entry.len_on_disk() > 0);

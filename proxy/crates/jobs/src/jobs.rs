@@ -11,7 +11,7 @@ use awning_tiers::{Body, Chunk, Source, Tiers};
 use serde_json::{Value, json};
 
 use crate::api::{self, JobReply};
-use crate::batch::Batch;
+use crate::batch::{Batch, count_failed_items};
 use crate::define::Definer;
 use crate::direct::DirectReads;
 use crate::feed::Feeder;
@@ -29,7 +29,7 @@ use crate::stored::Loader;
 use crate::table::unknown_job;
 use crate::{
     BatchRequest, Caller, Document, Holdings, ItemLog, JobName, JobStatus, JobTable, Leadership, Peers,
-    Policies, ReleaseRequest, Request, holdings, remote,
+    Policies, ReleaseRequest, Request, holdings, ranking, remote,
 };
 
 pub struct Config {
@@ -65,6 +65,7 @@ impl Jobs {
     pub async fn open(config: Config) -> Result<Self> {
         let Config { table, tiers, reader, policies, logs, leadership, peers, lease_time } = config;
         count_losses(0, 0);
+        count_failed_items(0);
         // Every node would hear of each index in a cluster's logs.
         let index_logs = logs.clone().filter(|_| leadership.is_none());
         let samplers = Arc::new(Samplers { policies: policies.clone(), table: table.clone() });
@@ -248,6 +249,11 @@ impl Jobs {
     pub fn details(&self, name: &str) -> Result<Value> {
         let job = self.find(name)?;
         Ok(self.status(&job).in_detail(&job))
+    }
+
+    /// The pieces of a CSV file of the job's samples, hardest first. Blocks.
+    pub fn scores(&self, name: &str) -> Result<impl Iterator<Item = Result<Vec<u8>>> + Send + use<>> {
+        Ok(ranking::as_csv(self.find(name)?))
     }
 }
 

@@ -25,6 +25,7 @@ mod listed;
 mod plan;
 mod ports;
 mod progress;
+mod ranking;
 mod remote;
 mod replica;
 mod report;

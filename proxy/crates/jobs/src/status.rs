@@ -25,6 +25,8 @@ pub struct JobStatus {
     ignored_params: Vec<String>,
     pub epoch: Option<u32>,
     pub coverage: f64,
+    /// The share of that epoch's draws that repeat a sample.
+    repeats: Option<f64>,
     scored: usize,
     /// The address of the node that leads it.
     leader: Option<String>,
@@ -34,6 +36,8 @@ pub struct JobStatus {
 
 impl JobStatus {
     pub(crate) fn of(job: &Job, sampler: Choice, leadership: Option<&dyn Leadership>, clock: &Clock) -> Self {
+        let epoch = job.followed().map(|followed| followed.epoch);
+        let plan = epoch.and_then(|epoch| job.facts.frozen(epoch).ok().flatten());
         Self {
             job: job.name.clone(),
             bucket: job.dataset.bucket.clone(),
@@ -47,8 +51,9 @@ impl JobStatus {
             policy: if job.facts.has_failed(&sampler) { "uniform".to_owned() } else { sampler.name() },
             params: sampler.policy.as_ref().map(|policy| policy.params()).unwrap_or_default(),
             ignored_params: sampler.ignored,
-            epoch: job.followed().map(|followed| followed.epoch),
+            epoch,
             coverage: job.facts.coverage(),
+            repeats: plan.map(|plan| plan.repeats(job.dataset.len())),
             scored: job.facts.scores.count(),
             leader: leadership.and_then(|it| it.known_leader(&job.log)).map(|leader| leader.address),
             counts: job.tally.counts(clock),

@@ -30,8 +30,9 @@ pub(crate) struct Tally {
     /// Whether its planned uses have stopped counting.
     is_asleep: AtomicBool,
     is_closed: AtomicBool,
-    /// By source.
+    /// These two are by source.
     reads: [AtomicU64; 5],
+    bytes: [AtomicU64; 5],
     waited: AtomicU64,
     /// Draws since its pace was last taken, and the draws a second that it has lately reached.
     drawn: AtomicU64,
@@ -47,6 +48,8 @@ pub struct Counts {
     state: &'static str,
     /// By source.
     pub reads: BTreeMap<&'static str, u64>,
+    read_bytes: u64,
+    saved_bytes: u64,
     pub origin_bytes: u64,
     pub origin_requests: u64,
     pub wait_seconds: f64,
@@ -139,8 +142,9 @@ impl Tally {
         Some(self.pace.load(Relaxed)).filter(|&pace| pace > 0)
     }
 
-    pub(crate) fn add_reads(&self, source: Source, count: u64) {
+    pub(crate) fn add_reads(&self, source: Source, count: u64, bytes: u64) {
         self.reads[source as usize].fetch_add(count, Relaxed);
+        self.bytes[source as usize].fetch_add(bytes, Relaxed);
     }
 
     pub(crate) fn add_wait(&self, wait: Duration) {
@@ -156,9 +160,15 @@ impl Tally {
             "idle"
         };
         let reads = |source: Source| (source.name(), self.reads[source as usize].load(Relaxed));
+        let bytes = |source: Source| self.bytes[source as usize].load(Relaxed);
+        let read_bytes: u64 = Source::ALL.into_iter().map(bytes).sum();
+        // A miss that a peer or another job fetched is not in the job's own account.
+        let fetched = self.account.bytes().max(bytes(Source::Prefetched) + bytes(Source::Miss));
         Counts {
             state,
             reads: Source::ALL.into_iter().map(reads).collect(),
+            read_bytes,
+            saved_bytes: read_bytes.saturating_sub(fetched),
             origin_bytes: self.account.bytes(),
             origin_requests: self.account.requests(),
             wait_seconds: self.waited.load(Relaxed) as f64 / 1e9,

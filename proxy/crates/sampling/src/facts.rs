@@ -52,6 +52,13 @@ impl Learned {
     }
 }
 
+/// A sample, with its last loss and how often plans drew it.
+pub struct Ranked {
+    pub id: SampleId,
+    pub loss: f32,
+    pub draws: u16,
+}
+
 pub struct Facts {
     pub shape: JobShape,
     pub scores: Scores,
@@ -110,6 +117,17 @@ impl Facts {
             }
         }
         hardest
+    }
+
+    /// Every sample that has a loss, highest first.
+    pub fn ranking(&self) -> Vec<Ranked> {
+        let learned = self.learned.lock();
+        let samples = (0..).zip(&learned.losses).zip(&learned.history.draws);
+        let known = samples.filter(|((_, loss), _)| !loss.is_nan());
+        let mut ranking: Vec<_> = known.map(|((id, &loss), &draws)| Ranked { id, loss, draws }).collect();
+        drop(learned);
+        ranking.sort_unstable_by(|one, other| other.loss.total_cmp(&one.loss).then(one.id.cmp(&other.id)));
+        ranking
     }
 
     /// Stores finite losses of valid ids, and says whether the sampler gave new scores. The job must be

@@ -19,7 +19,7 @@ mod schedule;
 mod scores;
 
 pub use columns::{Columns, Reported};
-pub use facts::{Facts, PlanError};
+pub use facts::{Facts, PlanError, Ranked};
 pub use group_schedule::GroupSchedule;
 pub use groups::Groups;
 pub use index::SampleIndex;

@@ -120,6 +120,11 @@ impl Plan {
         self.listed + self.runs.draws() as usize
     }
 
+    /// The share of its draws that repeat one of the job's `samples`.
+    pub fn repeats(&self, samples: usize) -> f64 {
+        1.0 - (self.distinct * samples as f64).round() / self.size() as f64
+    }
+
     pub(crate) fn listed(&self) -> &[SampleId] {
         &self.draws.ids[..self.listed]
     }

@@ -24,10 +24,16 @@ const QUEUE: usize = 1 << 16;
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) enum Event {
-    Read { key: u64, size: u32, was_hit: bool },
+    Read {
+        key: u64,
+        size: u32,
+        was_hit: bool,
+    },
     Remove(u64),
     Hint(u64),
     AllHints,
+    /// Another policy is in force, so the counts begin again.
+    Swap,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -111,6 +117,7 @@ fn run(mut model: Model, policy: &str, queue: &Receiver<Event>, counts: &Arc<Mut
                 Event::Remove(key) => model.remove(key),
                 Event::Hint(key) => model.rehint(key),
                 Event::AllHints => model.rehint_all(),
+                Event::Swap => (reads, hits, active_hits) = (0, 0, 0),
             }
         }
         if let Err(fault) = model.health() {

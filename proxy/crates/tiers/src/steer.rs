@@ -47,6 +47,7 @@ impl Tiers {
                 .ask_all(move |keeper| keeper.books.install(open(keeper.partition.capacity())?, identity)),
             self.disk.ask_all(move |keeper| keeper.books.install(open_too(keeper.budget())?, identity)),
         );
+        self.tell_shadow(0, || Event::Swap);
         Ok(memory?.into_iter().chain(disk?).collect())
     }
 

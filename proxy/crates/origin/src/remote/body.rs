@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::turns::Connection;
+use crate::meters::Meters;
 use crate::{ByteStream, Payload, Trailer};
 
 const CHUNK: u64 = 256 << 10;
@@ -142,7 +143,7 @@ pub(super) fn incoming(body: Incoming, patience: Duration, connection: Connectio
         Result::Ok(frame.map(|frame| (frame.into_data().unwrap_or_default(), (body, connection))))
     };
     let connection = (!body.is_end_stream()).then_some(connection);
-    stream::try_unfold((body, connection), next).boxed()
+    stream::try_unfold((body, connection), next).inspect_err(Meters::count_failure).boxed()
 }
 
 #[tokio::test]

@@ -105,7 +105,7 @@ impl Remote {
                 if let Err(Failure::Moved(region, _)) = &outcome {
                     self.remember(&request.bucket, region.clone());
                 }
-                outcome.map_err(Failure::into_error)
+                outcome.map_err(Failure::into_error).inspect_err(Meters::count_failure)
             }
         }
     }
@@ -134,6 +134,7 @@ impl Remote {
                     continue;
                 }
                 Failure::Silent(error) if attempts == 1 && head.op.effect() == Effect::Reads => {
+                    Meters::count_failure(error);
                     self.note_retry(error);
                     continue;
                 }
@@ -151,6 +152,7 @@ impl Remote {
                 Failure::Other(error) => head.op.effect() == Effect::Reads && error.is_transient(),
             };
             let error = failure.into_error();
+            Meters::count_failure(&error);
             let pause = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             if !again || Instant::now() + pause >= deadline {
                 return Err(self.with_cause(error));

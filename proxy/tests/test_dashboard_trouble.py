@@ -1,0 +1,62 @@
+"""What the dashboard says when something is wrong, in Chromium."""
+
+import signal
+
+import pytest
+from playwright.sync_api import expect
+from samples import frames, lay_out, numbered
+
+from harness import Cut, Refuse, Stall
+
+
+@pytest.mark.parametrize("fault", [Refuse(403, "AccessDenied"), Refuse(500, "Oops"), Stall()])
+def test_an_origin_that_refuses_or_hangs_is_shown(serve, faulty, minio, visit, fault):
+    proxy, bucket = serve(faulty, origin_timeout="1s"), minio.bucket({"k": b"1"})
+    page = visit(proxy)
+    expect(page.locator("#trouble")).to_be_hidden()
+    faulty.inject(fault, key="k")
+    assert proxy.s3.get(bucket, "k").status >= 403
+    expect(page.locator("#trouble")).to_contain_text(
+        "the origin refused, failed or left unanswered"
+    )
+
+
+def test_an_origin_that_breaks_off_a_body_is_counted(serve, faulty, minio):
+    proxy, bucket = serve(faulty), minio.bucket({"k": bytes(1000)})
+    faulty.inject(Cut(10), key="k", times=1)
+    proxy.s3.get(bucket, "k")
+    assert proxy.metric("awning_origin_failures_total") == 1
+
+
+def test_a_missing_key_is_no_failure_of_the_origin(serve, minio):
+    proxy = serve(minio)
+    assert proxy.s3.get(minio.bucket({"k": b"1"}), "missing").status == 404
+    assert proxy.metric("awning_origin_failures_total") == 0
+
+
+def test_failing_batch_items_are_shown_for_a_minute_without_a_token(serve, root, visit):
+    proxy, bucket = serve(root, admin_token="secret"), lay_out(root, ["k"])
+    page = visit(proxy)
+    found = frames(proxy.post("/batch", {"bucket": bucket, "keys": ["k", "gone", "lost"]}))
+    assert [frame.status for frame in found] == [200, 404, 404]
+    expect(page.locator("#trouble")).to_contain_text("could not deliver, in the last minute: 2.")
+    page.clock.set_system_time(page.evaluate("Date.now()") / 1000 + 62)
+    expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_a_restart_is_shown_with_what_it_dropped(serve, root, visit):
+    proxy, bucket = serve(root), lay_out(root, keys := numbered(8))
+    for key in keys:
+        proxy.s3.get(bucket, key).ok()
+    page = visit(proxy)
+    proxy.restart()
+    expect(page.locator("#trouble")).to_contain_text("Entries in memory went from 8 to 0.")
+
+
+def test_a_frozen_proxy_is_not_shown_as_live(serve, root, visit):
+    proxy = serve(root)
+    page = visit(proxy)
+    proxy.process.send_signal(signal.SIGSTOP)
+    expect(page.locator("#state")).to_have_text("Waiting")
+    proxy.process.send_signal(signal.SIGCONT)
+    expect(page.locator("#state")).to_have_text("Live")
