@@ -122,8 +122,8 @@ def test_revalidation_at_an_s3_origin_fetches_only_what_changed(
     assert [key for key, response in responses.items() if response.body != objects[key]] == []
     assert store.proxy.fetched_bytes() - fetched == 100
     assert faulty.seen("GET", "")
-    # A listing that was refused is tried again once in each TTL.
-    assert may_list or len(faulty.seen("GET", "")) <= 3 + time.monotonic() - began
+    # A refused listing is tried three times in 200 reads, and that count restarts every half TTL.
+    assert may_list or len(faulty.seen("GET", "")) <= 3 * (1 + 2 * (time.monotonic() - began))
 
 
 def test_entries_within_their_ttl_are_served_while_the_origin_is_down(faulty_store, faulty):

@@ -139,7 +139,9 @@ def test_an_installed_plan_is_frozen_like_any_other(proxy, bucket):
     assert job.plan(3) == plan
 
 
-def test_a_plan_with_weights_can_be_installed_again_here_and_elsewhere(proxy, bucket):
+def test_a_plan_with_weights_can_be_installed_again_here_and_elsewhere(serve, origin, bucket):
+    # Other tests' jobs could leave this one too small a share of the cache for any repeats.
+    proxy = serve(origin, memory="2MiB")
     job = Job(proxy.s3, bucket, sampling="carousel", params={"fetch": 0.6})
     for epoch in range(2):
         job.train(epoch, SIZE)
