@@ -1,9 +1,6 @@
 //! Stream: each sample exactly once an epoch, in the order that is cheapest to fetch.
 
-use awning_policy::{Epoch, GroupPlan, Grouping, Groups, Job, Plan, Planned, Rng, Sampling, Setup, policy};
-
-/// How far a job strays from the order of the one that it keeps step with, as a share of its part of the cache.
-const STRAY: f64 = 0.5;
+use awning_policy::{Epoch, GroupPlan, Grouping, Groups, Job, Plan, Planned, Sampling, Setup, policy};
 
 struct Stream;
 
@@ -12,16 +9,8 @@ impl Sampling for Stream {
         Self
     }
 
-    /// Loose objects cost the same in any order, and planned uses keep those that are cached until their turn.
-    /// Those that another job is about to fetch come first, at about the same time but in an order of their own.
     fn plan(&mut self, epoch: &Epoch) -> Plan {
-        let mut plan = Plan::shuffled(epoch);
-        if epoch.samples().any(|sample| sample.shared.is_some()) {
-            let mut rng = Rng::new(epoch.rng().next_u64());
-            let mut stray = |wait: u32| u64::from(wait) + (rng.unit() * STRAY * f64::from(epoch.fit)) as u64;
-            plan.ids.sort_by_cached_key(|&id| epoch.sample(id).shared.map_or(u64::MAX, &mut stray));
-        }
-        plan
+        Plan::streamed(epoch)
     }
 }
 

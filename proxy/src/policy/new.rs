@@ -17,6 +17,8 @@ macro_rules! embedded {
 const SDK: &[(&str, &str)] = embedded![
     "wit/policy.wit",
     "wit/groups/groups.wit",
+    "wit/pacing/pacing.wit",
+    "rust/src/pacing.rs",
     "rust/Cargo.toml",
     "rust/src/eviction.rs",
     "rust/src/grouping.rs",

@@ -272,3 +272,29 @@ pub mod grouping {
         }
     }
 }
+
+pub mod pacing {
+    wit_bindgen::generate!({
+        path: "../wit/pacing",
+        world: "pacing-policy",
+        pub_export_macro: true,
+        export_macro_name: "export_pacing",
+    });
+    use exports::awning::pacing::pacing::{Guest, Pace, Repeat, Stretch};
+
+    use super::sampling::Export;
+    use super::with;
+
+    impl<S: crate::Pacing> Guest for Export<S> {
+        fn repeats(Stretch { place, draws, fit, batch, by_group, pace }: Stretch) -> Vec<Repeat> {
+            let Pace { seconds, drawn, stalled, ordered, arrived } = pace;
+            let pace = crate::Pace { seconds, drawn, stalled, ordered, arrived };
+            let stretch = crate::Stretch { place, draws, fit, batch, by_group, pace };
+            let repeats = with(|this: &mut Self| this.sampler.repeats(&stretch));
+            repeats
+                .into_iter()
+                .map(|it| Repeat { first: it.first, count: it.count, draws: it.draws })
+                .collect()
+        }
+    }
+}

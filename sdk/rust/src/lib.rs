@@ -6,6 +6,7 @@
 mod eviction;
 mod grouping;
 mod heap;
+mod pacing;
 mod params;
 mod planned;
 mod queue;
@@ -21,6 +22,7 @@ pub mod guest;
 pub use eviction::{Entry, Eviction, Hint};
 pub use grouping::{Group, GroupPlan, Grouping, Groups, Visit};
 pub use heap::Heap;
+pub use pacing::{Pace, Pacing, Repeat, Stretch};
 #[doc(hidden)]
 pub use params::Declared;
 pub use params::{Param, Setup, Value};
@@ -70,8 +72,8 @@ pub fn log(message: impl AsRef<str>) {
     eprintln!("{}", message.as_ref());
 }
 
-/// Declares the crate's policy. `params`, `eviction`, `sampling` and `grouping` are each optional, in this
-/// order. `grouping` names the same type as `sampling`.
+/// Declares the crate's policy. `params`, `eviction`, `sampling`, `grouping` and `pacing` are each optional, in
+/// this order. The last two name the same type as `sampling`.
 ///
 /// ```
 /// # use awning_policy::*;
@@ -89,7 +91,7 @@ macro_rules! policy {
         name: $name:expr, summary: $summary:expr
         $(, params: [$($param:expr),* $(,)?])?
         $(, eviction: $eviction:ty)?
-        $(, sampling: $sampling:ty $(, grouping: $grouping:ty)?)? $(,)?
+        $(, sampling: $sampling:ty $(, grouping: $grouping:ty)? $(, pacing: $pacing:ty)?)? $(,)?
     ) => {
         const _: () = {
             #[allow(dead_code)]
@@ -99,6 +101,7 @@ macro_rules! policy {
             $(
                 let _ = <$sampling as $crate::Sampling>::new;
                 $(let _: fn(&mut $sampling, &_) -> _ = <$grouping as $crate::Grouping>::plan_groups;)?
+                $(let _: fn(&mut $sampling, &_) -> _ = <$pacing as $crate::Pacing>::repeats;)?
             )?
 
             #[cfg(target_arch = "wasm32")]
@@ -122,6 +125,11 @@ macro_rules! policy {
                         use $crate::guest::grouping;
                         type ByGroup = sampling::Export<$grouping>;
                         grouping::export_grouping!(ByGroup with_types_in grouping);
+                    )?
+                    $(
+                        use $crate::guest::pacing;
+                        type Paced = sampling::Export<$pacing>;
+                        pacing::export_pacing!(Paced with_types_in pacing);
                     )?
                 )?
             };

@@ -2,6 +2,9 @@
 
 use crate::{Id, Rng, Setup};
 
+/// How far a job strays from the order of the one that it keeps step with, as a share of its part of the cache.
+const STRAY: f64 = 0.5;
+
 /// The job that a sampler serves.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -120,6 +123,19 @@ impl Plan {
         let mut ids: Vec<Id> = (0..epoch.size() as Id).collect();
         epoch.rng().shuffle(&mut ids);
         Self::new(ids)
+    }
+
+    /// Every sample once. Those that another job is about to fetch come first, at about the same time but in an
+    /// order of their own. Otherwise loose objects cost the same in any order, since planned uses keep those that
+    /// are cached until their turn.
+    pub fn streamed(epoch: &Epoch) -> Self {
+        let mut plan = Self::shuffled(epoch);
+        if epoch.samples().any(|sample| sample.shared.is_some()) {
+            let mut rng = Rng::new(epoch.rng().next_u64());
+            let mut stray = |wait: u32| u64::from(wait) + (rng.unit() * STRAY * f64::from(epoch.fit)) as u64;
+            plan.ids.sort_by_cached_key(|&id| epoch.sample(id).shared.map_or(u64::MAX, &mut stray));
+        }
+        plan
     }
 }
 

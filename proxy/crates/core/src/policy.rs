@@ -143,6 +143,33 @@ pub struct Draws {
     pub weights: Vec<f32>,
 }
 
+/// How a job's reads have fared. The `pacing` interface describes this and the next two.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub seconds: f64,
+    pub drawn: u64,
+    pub stalled: f64,
+    pub ordered: u32,
+    pub arrived: u32,
+}
+
+pub struct StretchInput {
+    pub place: u32,
+    pub draws: u32,
+    pub fit: u32,
+    pub batch: u32,
+    pub by_group: bool,
+    pub pace: Pace,
+}
+
+/// It is stored, so its fields' order is a format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repeat {
+    pub first: u32,
+    pub count: u32,
+    pub draws: u32,
+}
+
 /// One job's sampling instance. After a fault it must not be called again.
 pub trait Sampler: Send {
     /// Returns a score for each id.
@@ -150,8 +177,16 @@ pub trait Sampler: Send {
     fn plan(&mut self, input: &PlanInput<'_>) -> Result<Draws, Fault>;
     /// `None` if the policy knows nothing of groups.
     fn grouping(&mut self) -> Option<&mut dyn Grouping>;
+    /// `None` if the policy plans each epoch whole.
+    fn pacing(&mut self) -> Option<&mut dyn Pacing> {
+        None
+    }
     /// Bytes that the instance holds.
     fn memory(&self) -> usize;
+}
+
+pub trait Pacing {
+    fn repeats(&mut self, input: &StretchInput) -> Result<Vec<Repeat>, Fault>;
 }
 
 pub trait Grouping {

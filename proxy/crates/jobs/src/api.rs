@@ -208,6 +208,8 @@ pub(crate) struct PlanRequest {
     #[serde(default)]
     pub(crate) save: bool,
     pub(crate) plan: Option<String>,
+    /// What the caller knows to have been handed out of a paced plan.
+    pub(crate) stretches: Option<String>,
     pub(crate) places: Option<Vec<Place>>,
     pub(crate) ids: Option<Vec<SampleId>>,
     pub(crate) weights: Option<Vec<f32>>,
@@ -218,6 +220,16 @@ pub(crate) struct PlanRequest {
 impl PlanRequest {
     pub(crate) fn deal(&self) -> Deal {
         Deal { start: self.start, world: self.world.unwrap_or(1) }
+    }
+
+    /// The position up to which a plan of `size` draws must be made to answer it.
+    pub(crate) fn until(&self, size: usize) -> usize {
+        let Deal { start, world } = self.deal();
+        match self.count {
+            _ if self.save => 0,
+            Some(count) => size.min(start as usize + count as usize * world as usize),
+            None => size,
+        }
     }
 
     pub(crate) fn installs(&self) -> bool {
@@ -242,6 +254,8 @@ pub(crate) struct PlanReply {
     pub(crate) policy: String,
     pub(crate) distinct: f64,
     pub(crate) draws: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stretches: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) keys: Option<KeyList>,
 }

@@ -13,7 +13,6 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use metrics::{counter, describe_counter};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
 
 use crate::feed::{Begun, Feeder};
 use crate::frames::{Frames, Stop};
@@ -27,9 +26,11 @@ const WINDOW_ITEMS: u64 = 256;
 /// Hears of each item that is read: its job, bucket, key, source and length.
 pub type ItemLog = Box<dyn Fn(Option<&str>, &str, &str, Source, u64) + Send + Sync>;
 
-pub(crate) fn count_failed_items(count: u64) {
-    describe_counter!("awning_batch_failures_total", "Items of /batch that were answered with an error");
-    counter!("awning_batch_failures_total").increment(count);
+const FAILURES: &str = "awning_batch_failures_total";
+
+pub(crate) fn register_metrics() {
+    describe_counter!(FAILURES, "Items of /batch that were answered with an error");
+    counter!(FAILURES).increment(0);
 }
 
 enum Item {
@@ -190,12 +191,12 @@ impl Batch {
             Some(delivery) => delivery,
             None => {
                 self.frames.flush_if_worthwhile().await?;
-                let began = Instant::now();
+                let began = self.feeder.table.clock.now();
                 let delivery = finish.await;
                 if let Some(job) =
                     self.items.job().filter(|_| !delivery.as_ref().is_ok_and(|it| it.source.is_cached()))
                 {
-                    job.tally.add_wait(began.elapsed());
+                    job.tally.add_wait(began, self.feeder.table.clock.now());
                 }
                 delivery
             }
@@ -214,7 +215,7 @@ impl Batch {
             }
             (Err(error), _) => error,
         };
-        count_failed_items(1);
+        counter!(FAILURES).increment(1);
         let text = Bytes::from(error.to_string());
         self.frames
             .send(label, error.status().as_u16(), text.len() as u64, Body::Ready(Some(text.into())))

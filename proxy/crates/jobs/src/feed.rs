@@ -152,7 +152,18 @@ impl Feeder {
         }
     }
 
+    /// Tells the keepers what a paced plan will not repeat again.
+    fn release(&self, job: &Job, schedule: &Schedule) {
+        for &id in schedule.samples.as_ref().map(|it| it.take_released()).unwrap_or_default() {
+            self.tiers.record_hint(job.dataset.index().hash(id));
+        }
+        if let Some((visits, shards)) = schedule.groups.as_ref().zip(job.dataset.shards()) {
+            visits.take_released().iter().for_each(|&group| self.tiers.record_hint(shards.index.hash(group)));
+        }
+    }
+
     pub(crate) fn prefetch(&self, job: &Job, schedule: Option<&Schedule>) {
+        schedule.inspect(|schedule| self.release(job, schedule));
         let room = self.reader.prefetch_room() / self.table.claims.readers();
         let Some(schedule) = schedule.filter(|_| room > 0) else { return };
         let (at_once, delay) = self.reader.prefetch_pace();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::dataset::Dataset;
-use crate::saved::Saved;
+use crate::saved::{Saved, count_stretches};
 use crate::tally::Tally;
 
 /// A job whose name starts so only holds a dataset for others, until it plans.
@@ -198,8 +198,12 @@ impl Job {
     }
 
     pub(crate) fn has_unsaved(&self) -> bool {
+        let (plans, kept) = self.facts.plans();
         let saved = self.saved.lock();
-        !saved.is_sound || !saved.touched.is_empty() || saved.plans != self.facts.plans().0
+        !saved.is_sound
+            || !saved.touched.is_empty()
+            || saved.plans != plans
+            || saved.stretches != count_stretches(&kept)
     }
 
     pub(crate) fn has_stored(&self, epoch: u32) -> bool {

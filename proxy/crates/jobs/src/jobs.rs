@@ -11,7 +11,7 @@ use awning_tiers::{Body, Chunk, Source, Tiers};
 use serde_json::{Value, json};
 
 use crate::api::{self, JobReply};
-use crate::batch::{Batch, count_failed_items};
+use crate::batch::{self, Batch};
 use crate::define::Definer;
 use crate::direct::DirectReads;
 use crate::feed::Feeder;
@@ -21,6 +21,7 @@ use crate::items::Items;
 use crate::job::{Job, log_name};
 use crate::journal::Journal;
 use crate::leases::Leases;
+use crate::pace::Pacer;
 use crate::plan::{Planner, deal_to_follow};
 use crate::replica::Replicas;
 use crate::report::{Reporter, count_losses};
@@ -65,7 +66,7 @@ impl Jobs {
     pub async fn open(config: Config) -> Result<Self> {
         let Config { table, tiers, reader, policies, logs, leadership, peers, lease_time } = config;
         count_losses(0, 0);
-        count_failed_items(0);
+        batch::register_metrics();
         // Every node would hear of each index in a cluster's logs.
         let index_logs = logs.clone().filter(|_| leadership.is_none());
         let samplers = Arc::new(Samplers { policies: policies.clone(), table: table.clone() });
@@ -90,10 +91,17 @@ impl Jobs {
             reader: reader.clone(),
             indexer: Indexer::new(reader.clone(), tiers.clone(), table.limits.memory / 4, index_logs),
         });
+        let pacer = Arc::new(Pacer {
+            table: table.clone(),
+            samplers: samplers.clone(),
+            reader: reader.clone(),
+            tiers: tiers.clone(),
+        });
         let planner = Arc::new(Planner {
             table: table.clone(),
             journal: journal.clone(),
             follower,
+            pacer,
             samplers: samplers.clone(),
             tiers: tiers.clone(),
             peers: peers.clone(),
@@ -272,6 +280,7 @@ impl Jobs {
                 !request.installs()
                     && job.follows(request.epoch, deal_to_follow(request, &job))
                     && job.has_stored(request.epoch)
+                    && matches!(job.facts.frozen(request.epoch), Ok(Some(it)) if request.until(it.size()) <= it.made())
             })
         };
         is_followed()

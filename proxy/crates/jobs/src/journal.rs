@@ -12,7 +12,8 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use crate::job::{Job, Ownership, Settings, is_log_name};
-use crate::stored::{Loader, plan_frame, reports_frame, snapshot_frames, status_frame};
+use crate::saved::count_stretches;
+use crate::stored::{Loader, plan_frame, reports_frame, snapshot_frames, status_frame, stretches_frame};
 use crate::{JobTable, Leadership};
 
 /// A log may grow to this many times its snapshot, and by at least `LEAST_ROOM` bytes.
@@ -25,13 +26,14 @@ fn length(frames: &[Bytes]) -> usize {
 
 /// Notes that the job is now just what its log holds, and that these frames were the last of that.
 pub(crate) fn mark_loaded(job: &Job, stamp: Stamp, frames: &[Bytes], is_whole: bool) {
-    let plans = job.facts.plans().0;
+    let (plans, kept) = job.facts.plans();
     let mut saved = job.saved.lock();
     saved.room =
         if is_whole { length(frames).max(LEAST_ROOM) } else { saved.room.saturating_sub(length(frames)) };
     saved.stamp = stamp;
     saved.is_sound = true;
     saved.plans = plans;
+    saved.stretches = count_stretches(&kept);
     saved.status = status_frame(&job.settings());
 }
 
@@ -40,6 +42,7 @@ struct Unsaved {
     is_snapshot: bool,
     /// The count of plans that they bring the log to.
     plans: u64,
+    stretches: Vec<(u32, usize)>,
 }
 
 /// Blocks.
@@ -48,14 +51,15 @@ fn unsaved(job: &Job, status: &Bytes) -> Unsaved {
     let mut saved = job.saved.lock();
     let mut touched = std::mem::take(&mut saved.touched);
     let is_new_status = saved.status != status;
-    let has_changes = plans != saved.plans || is_new_status || !touched.is_empty();
+    let (stretches, stored) = (count_stretches(&kept), saved.stretches.clone());
+    let has_changes = plans != saved.plans || stretches != stored || is_new_status || !touched.is_empty();
     let first_new = kept.len().checked_sub((plans - saved.plans) as usize);
     let first_new = first_new.filter(|_| saved.is_sound && (saved.room > 0 || !has_changes));
     drop(saved);
     let Some(first_new) = first_new else {
         let (mut frames, plans) = snapshot_frames(job);
         frames.push(status.clone());
-        return Unsaved { frames, is_snapshot: true, plans };
+        return Unsaved { frames, is_snapshot: true, plans, stretches };
     };
     touched.sort_unstable();
     touched.dedup();
@@ -63,11 +67,15 @@ fn unsaved(job: &Job, status: &Bytes) -> Unsaved {
     if !touched.is_empty() {
         frames.push(reports_frame(job, &touched));
     }
+    for plan in &kept[..first_new] {
+        let first = stored.iter().find(|(epoch, _)| *epoch == plan.epoch).map_or(0, |&(_, count)| count);
+        frames.extend(stretches_frame(plan, first));
+    }
     frames.extend(kept[first_new..].iter().map(|plan| plan_frame(job, plan, false)));
     if is_new_status {
         frames.push(status.clone());
     }
-    Unsaved { frames, is_snapshot: false, plans }
+    Unsaved { frames, is_snapshot: false, plans, stretches }
 }
 
 pub(crate) struct Journal {
@@ -124,7 +132,8 @@ impl Journal {
         logs.check()?;
         let status = status_frame(settings);
         let (own, own_status) = (job.clone(), status.clone());
-        let Unsaved { frames, is_snapshot, plans } = blocking(move || Ok(unsaved(&own, &own_status))).await?;
+        let Unsaved { frames, is_snapshot, plans, stretches } =
+            blocking(move || Ok(unsaved(&own, &own_status))).await?;
         if frames.is_empty() {
             return Ok(false);
         }
@@ -144,6 +153,7 @@ impl Journal {
         };
         let is_news = saved.plans != plans || saved.status != status;
         saved.plans = plans;
+        saved.stretches = stretches;
         saved.status = status;
         Ok(is_news)
     }

@@ -22,6 +22,7 @@ mod jobs;
 mod journal;
 mod leases;
 mod listed;
+mod pace;
 mod plan;
 mod ports;
 mod progress;

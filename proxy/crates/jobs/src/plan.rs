@@ -16,6 +16,7 @@ use crate::dataset::KeyList;
 use crate::follow::Follower;
 use crate::job::{Job, Sampling};
 use crate::journal::Journal;
+use crate::pace::Pacer;
 use crate::sampler::Samplers;
 use crate::shares::Company;
 use crate::{Caller, Document, Holdings, JobTable, Peers, holdings};
@@ -84,6 +85,7 @@ pub(crate) struct Planner {
     pub(crate) table: Arc<JobTable>,
     pub(crate) journal: Arc<Journal>,
     pub(crate) follower: Arc<Follower>,
+    pub(crate) pacer: Arc<Pacer>,
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) peers: Option<Arc<dyn Peers>>,
@@ -103,6 +105,7 @@ impl Planner {
         let turn = self.turn(&job, request.epoch).await;
         let plan = self.freeze(&job, &mut request).await?;
         let draws = plan.size();
+        self.pacer.extend(&job, &plan, &request).await?;
         if !request.save {
             let mut deal = deal_to_follow(&request, &job);
             deal.start = deal.start.min(draws as u32);
@@ -123,9 +126,16 @@ impl Planner {
         }
         blocking(move || {
             let epoch = request.epoch;
+            let stretches =
+                plan.stretches.as_ref().map(|it| base64_simd::STANDARD.encode_to_string(it.save()));
             if request.save {
                 let saved = base64_simd::STANDARD.encode_to_string(plan.save());
-                return Document::json(200, &json!({ "epoch": epoch, "draws": draws, "plan": saved }));
+                let mut reply =
+                    json!({ "epoch": epoch, "draws": draws, "policy": plan.policy, "plan": saved });
+                if let Some(stretches) = stretches {
+                    reply["stretches"] = stretches.into();
+                }
+                return Document::json(200, &reply);
             }
             let share = plan.share(
                 request.deal(),
@@ -141,8 +151,9 @@ impl Planner {
                 weights: share.weights,
                 padding: share.padding,
                 policy: plan.policy.clone(),
-                distinct: plan.distinct,
+                distinct: plan.distinct(),
                 draws,
+                stretches,
             };
             if is_binary { Ok(reply.into_binary()) } else { Document::json(200, &reply) }
         })
@@ -184,6 +195,11 @@ impl Planner {
         }
         if let Some(plan) = frozen.map_err(refusal)? {
             return check_start(plan.size()).map(|()| plan);
+        }
+        if request.stretches.is_some() {
+            let advice =
+                format!("the proxy no longer has the plan of epoch {epoch}; send the saved one as plan");
+            return Err(Error::new(410, "PlanDropped", advice));
         }
         check_start(job.dataset.len())?;
         let holdings = match job.sampling {

@@ -1,7 +1,10 @@
 //! How far a job's log has come. Only `touched` changes without the job's ownership.
 
+use std::sync::Arc;
+
 use awning_core::log::Stamp;
 use awning_core::policy::SampleId;
+use awning_sampling::Plan;
 use bytes::Bytes;
 
 #[derive(Default)]
@@ -11,6 +14,8 @@ pub(crate) struct Saved {
     pub(crate) is_sound: bool,
     /// The count of frozen plans that it covers.
     pub(crate) plans: u64,
+    /// The epoch of each paced plan that it covers, and how many of its stretches.
+    pub(crate) stretches: Vec<(u32, usize)>,
     pub(crate) status: Bytes,
     /// Bytes that may still be appended.
     pub(crate) room: usize,
@@ -18,6 +23,10 @@ pub(crate) struct Saved {
     pub(crate) touched: Vec<SampleId>,
     /// In a cluster, the view in which this node leads the job and has caught up with its log.
     pub(crate) led_in: Option<String>,
+}
+
+pub(crate) fn count_stretches(plans: &[Arc<Plan>]) -> Vec<(u32, usize)> {
+    plans.iter().filter_map(|plan| Some((plan.epoch, plan.stretches.as_ref()?.count()))).collect()
 }
 
 impl Saved {

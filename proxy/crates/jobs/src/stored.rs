@@ -1,7 +1,7 @@
 //! A job's log. Each frame is a [`Frame`], and the order of variants and of fields is the format.
 //!
 //! It begins with a snapshot: `Definition`, the samples, up to three kept plans, and `Columns`. Each later
-//! frame is a change: a plan that was frozen, `Reports`, or the `Status`. Everything here blocks.
+//! frame is a change: a plan that was frozen, more of a paced one, `Reports`, or the `Status`. Everything here blocks.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use awning_core::policy::{Draws, Given, SampleId, StoredPolicies};
 use awning_core::{ObjectName, Result, Version};
 use awning_formats::Layout;
 use awning_formats::tar::TarIndex;
-use awning_sampling::{Columns, Keys, Plan, Reported, Runs};
+use awning_sampling::{Columns, Keys, Plan, Reported, Runs, Stretch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,14 @@ enum Frame<'a> {
     Shards(Summary, StoredShards),
     KeptWithRuns(Listed<'a>, usize, Cow<'a, Runs>),
     PlanWithRuns(Listed<'a>, usize, Cow<'a, Runs>),
+    KeptPaced(Paced<'a>),
+    PlanPaced(Paced<'a>),
+    /// Of the epoch's plan, from the number `first` on.
+    Stretches {
+        epoch: u32,
+        first: usize,
+        list: Vec<Stretch>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +104,16 @@ impl Listed<'_> {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct Paced<'a>(Listed<'a>, usize, Cow<'a, Runs>, Vec<Stretch>);
+
+impl Paced<'_> {
+    fn load(self, job: &Job) -> Result<Plan> {
+        let Self(plan, listed, runs, stretches) = self;
+        plan.load(job, listed, runs.into_owned())?.paced(stretches).map_err(|_| damaged())
+    }
+}
+
 fn frame(frame: &Frame<'_>) -> Bytes {
     encode(frame).into()
 }
@@ -105,6 +123,10 @@ pub(crate) fn plan_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
     let Draws { ids, weights } = &plan.draws;
     let listed =
         Listed { epoch: plan.epoch, policy: plan.policy.clone(), ids: ids.into(), weights: weights.into() };
+    if let Some(stretches) = &plan.stretches {
+        let paced = Paced(listed, plan.listed, Cow::Borrowed(&plan.runs), stretches.list(0));
+        return frame(&if is_kept { Frame::KeptPaced(paced) } else { Frame::PlanPaced(paced) });
+    }
     let is_plain = plan.runs.is_empty() && plan.listed == job.dataset.len();
     frame(&match (is_plain, is_kept) {
         (true, true) => Frame::Kept(listed),
@@ -112,6 +134,12 @@ pub(crate) fn plan_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
         (false, true) => Frame::KeptWithRuns(listed, plan.listed, Cow::Borrowed(&plan.runs)),
         (false, false) => Frame::PlanWithRuns(listed, plan.listed, Cow::Borrowed(&plan.runs)),
     })
+}
+
+/// `None` unless the plan has stretches from that number on.
+pub(crate) fn stretches_frame(plan: &Plan, first: usize) -> Option<Bytes> {
+    let list = plan.stretches.as_ref()?.list(first);
+    (!list.is_empty()).then(|| frame(&Frame::Stretches { epoch: plan.epoch, first, list }))
 }
 
 pub(crate) fn reports_frame(job: &Job, ids: &[SampleId]) -> Bytes {
@@ -183,6 +211,12 @@ pub(crate) fn replay(
             Frame::PlanWithRuns(plan, listed, runs) => {
                 job.facts.replay_plan(plan.load(job, listed, runs.into_owned())?)
             }
+            Frame::PlanPaced(plan) => job.facts.replay_plan(plan.load(job)?),
+            Frame::Stretches { epoch, first, list } => {
+                if let Ok(Some(plan)) = job.facts.frozen(epoch) {
+                    job.facts.catch_up(&plan, first, list).map_err(|_| damaged())?;
+                }
+            }
             Frame::Reports(reported) => {
                 job.facts.replay_reports(&reported).ok_or_else(damaged)?;
                 reported.samples.iter().for_each(|&(id, ..)| on_score(job.dataset.index().hash(id)));
@@ -232,6 +266,7 @@ impl Loader {
                 Frame::KeptWithRuns(plan, listed, runs) => {
                     kept.push(plan.load(&job, listed, runs.into_owned())?)
                 }
+                Frame::KeptPaced(plan) => kept.push(plan.load(&job)?),
                 Frame::Columns(columns) => break job.facts.restore(columns, kept).ok_or_else(damaged)?,
                 _ => return Err(damaged()),
             }

@@ -34,6 +34,9 @@ pub(crate) struct Tally {
     reads: [AtomicU64; 5],
     bytes: [AtomicU64; 5],
     waited: AtomicU64,
+    /// The same without counting twice what several reads waited together, and when the latest wait ended.
+    stalled: AtomicU64,
+    stalled_until: AtomicU64,
     /// Draws since its pace was last taken, and the draws a second that it has lately reached.
     drawn: AtomicU64,
     pace: AtomicU64,
@@ -147,8 +150,18 @@ impl Tally {
         self.bytes[source as usize].fetch_add(bytes, Relaxed);
     }
 
-    pub(crate) fn add_wait(&self, wait: Duration) {
-        self.waited.fetch_add(nanos(wait), Relaxed);
+    pub(crate) fn add_wait(&self, began: Time, now: Time) {
+        self.waited.fetch_add(now.saturating_sub(began), Relaxed);
+        let counted = self.stalled_until.fetch_max(now, Relaxed);
+        self.stalled.fetch_add(now.saturating_sub(began.max(counted)), Relaxed);
+    }
+
+    pub(crate) fn stalled(&self) -> Duration {
+        Duration::from_nanos(self.stalled.load(Relaxed))
+    }
+
+    pub(crate) fn all_reads(&self) -> u64 {
+        self.reads.iter().map(|reads| reads.load(Relaxed)).sum()
     }
 
     pub(crate) fn counts(&self, clock: &Clock) -> Counts {

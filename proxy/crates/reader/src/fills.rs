@@ -69,6 +69,8 @@ pub(crate) struct Fill {
     is_revoked: AtomicBool,
     /// True for a prefetch until its first read comes.
     is_unclaimed: AtomicBool,
+    /// Whether a prefetch has its bytes.
+    has_arrived: AtomicBool,
     changed: Notify,
     outcome: SetOnce<Result<Outcome>>,
 }
@@ -89,6 +91,11 @@ impl Fill {
 
     pub(crate) async fn wait(&self) -> Result<Outcome> {
         self.outcome.wait().await.clone()
+    }
+
+    fn is_prefetch_of(&self, account: &Arc<Account>) -> bool {
+        self.payer.0.as_ref().is_some_and(|payer| Arc::ptr_eq(payer, account))
+            && self.is_unclaimed.load(SeqCst)
     }
 
     fn revoke(&self) {
@@ -126,6 +133,7 @@ impl Fills {
             payer: payer.clone(),
             is_revoked: AtomicBool::new(false),
             is_unclaimed: AtomicBool::new(intent == Intent::Ahead),
+            has_arrived: AtomicBool::new(false),
             changed: Notify::new(),
             outcome: SetOnce::new(),
         });
@@ -149,8 +157,19 @@ impl Fills {
     }
 
     pub(crate) fn recall_prefetches(&self, account: &Arc<Account>) {
-        let is_its = |fill: &Fill| fill.payer.0.as_ref().is_some_and(|payer| Arc::ptr_eq(payer, account));
-        self.revoke_all(|_, fill| is_its(fill) && fill.is_unclaimed.load(SeqCst));
+        self.revoke_all(|_, fill| fill.is_prefetch_of(account));
+    }
+
+    pub(crate) fn count_prefetches(&self, account: &Arc<Account>) -> (u32, u32) {
+        let mut ordered = 0;
+        let mut arrived = 0;
+        for shard in &self.0 {
+            for fill in shard.lock().values().filter(|fill| fill.is_prefetch_of(account)) {
+                ordered += 1;
+                arrived += u32::from(fill.has_arrived.load(SeqCst));
+            }
+        }
+        (ordered, arrived)
     }
 
     fn revoke_all(&self, is_meant: impl Fn(&[u8], &Fill) -> bool) {
@@ -182,6 +201,10 @@ impl FillPermit {
     /// Whether it is a prefetch that no read waits for, and that none can find any more.
     pub(crate) fn is_unwanted(&self) -> bool {
         self.is_revoked() && self.is_unclaimed()
+    }
+
+    pub(crate) fn note_arrival(&self) {
+        self.fill.has_arrived.store(true, SeqCst);
     }
 
     /// Waits for a prefetch's first read, and says whether one came.

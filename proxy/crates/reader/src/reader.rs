@@ -143,6 +143,11 @@ impl Reader {
         self.store.fills.recall_prefetches(account);
     }
 
+    /// How many of this account's prefetches have not been read, and how many of those have their bytes.
+    pub fn count_prefetches(&self, account: &Arc<Account>) -> (u32, u32) {
+        self.store.fills.count_prefetches(account)
+    }
+
     /// Whether the first of these bytes or rows of a span are in no tier, and on their way to none.
     pub fn lacks(&self, span: &Span, wanted: &Range<u64>) -> bool {
         let part = span.part(span.parts_of(wanted).start);

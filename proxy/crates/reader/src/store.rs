@@ -174,6 +174,7 @@ impl Store {
 
     /// Offers a fill's bytes to the tiers once they have a reader, and then gives them to the reads.
     pub(crate) async fn keep(&self, permit: FillPermit, purpose: Purpose, data: Data, source: Source) {
+        permit.note_arrival();
         let parking = if matches!(purpose.kind, Kind::Block(_)) { SHORT_PARKING } else { PARKING };
         let is_offered = tokio::select! {
             biased;
@@ -215,6 +216,7 @@ impl Store {
         head: Data,
         first_blocks: Vec<Arc<Fill>>,
     ) {
+        permit.note_arrival();
         if permit.wait_for_claim(PARKING).await {
             self.tiers.admit_headers(
                 Admitting { permit, source: Source::Miss, first_blocks, spill: None },

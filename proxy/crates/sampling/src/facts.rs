@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::history::History;
 use crate::sampler::{Instance, Known};
-use crate::{Columns, Groups, Plan, PlanRequest, Reported, SamplerSource, Scores};
+use crate::{Columns, Groups, Plan, PlanRequest, Reported, SamplerSource, Scores, Stretch, StretchRequest};
 
 const PLANS_KEPT: usize = 3;
 
@@ -199,10 +199,43 @@ impl Facts {
     pub fn install(&self, plan: Plan) -> Result<Arc<Plan>, PlanError> {
         let mut learned = self.learned.lock();
         match self.frozen(plan.epoch) {
-            Ok(Some(frozen)) if frozen.same_draws(&plan) => Ok(frozen),
+            Ok(Some(frozen)) if frozen.same_draws(&plan) => {
+                drop(learned);
+                let known = plan.stretches.map(|it| it.list(0)).unwrap_or_default();
+                self.catch_up(&frozen, 0, known).map(|()| frozen).map_err(PlanError::Invalid)
+            }
             Ok(Some(_)) => Err(PlanError::Conflict(plan.epoch)),
             _ => Ok(self.freeze(&mut learned, plan)),
         }
+    }
+
+    /// Makes more of a paced plan, unless it has come as far as is asked.
+    pub fn extend(&self, plan: &Plan, request: &StretchRequest, source: &dyn SamplerSource) {
+        let mut learned = self.learned.lock();
+        let (made, batch) = (plan.made(), learned.batch);
+        if made < request.until {
+            learned.sampler.extend(source, plan, batch, request);
+            self.note_stretches(&mut learned, plan, made);
+        }
+    }
+
+    /// Takes stretches that were handed out elsewhere, from the number `first` on. If the plan has gone another
+    /// way meanwhile, it keeps its own. The error completes "the plan ...".
+    pub fn catch_up(&self, plan: &Plan, first: usize, known: Vec<Stretch>) -> Result<(), String> {
+        let Some(stretches) = plan.stretches.as_ref().filter(|it| it.count() < first + known.len()) else {
+            return Ok(());
+        };
+        let mut learned = self.learned.lock();
+        let (made, own) = (plan.made(), stretches.list(first));
+        let news = known.strip_prefix(&own[..]).filter(|_| first <= stretches.count()).unwrap_or_default();
+        let pushed = news.iter().try_for_each(|stretch| plan.push(stretch.clone()));
+        self.note_stretches(&mut learned, plan, made);
+        pushed
+    }
+
+    fn note_stretches(&self, learned: &mut Learned, plan: &Plan, from: usize) {
+        learned.history.add_stretches(plan, from..plan.made(), &self.groups);
+        self.coverage.store(learned.history.coverage().to_bits(), Relaxed);
     }
 
     fn freeze(&self, learned: &mut Learned, plan: Plan) -> Arc<Plan> {
@@ -373,7 +406,7 @@ mod tests {
         let (bad_score, bad_id) = (Source(2, 1.5, 0.into()), Source(9, 0.5, 0.into()));
         assert!(!job.report(&report, &bad_score));
         let shuffled = plan(&job, 0, &bad_id).unwrap();
-        assert_eq!((shuffled.policy.as_str(), shuffled.distinct), ("uniform", 1.0));
+        assert_eq!((shuffled.policy.as_str(), shuffled.distinct()), ("uniform", 1.0));
         assert_eq!((job.scores.get(3), bad_score.2.get(), bad_id.2.get()), (0.5, 1, 1));
     }
 }

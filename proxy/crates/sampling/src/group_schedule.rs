@@ -3,12 +3,13 @@
 //! Progress is the count of groups that have had their first read. So ranks and loader workers may run out
 //! of order, and a node of a cluster can follow by its own groups alone. Nothing here takes a lock.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::GroupId;
 
-use crate::{Groups, Plan};
+use crate::{Groups, Plan, Stretches};
 
 /// Prefetch begins with this many groups, and then runs at most as far ahead as the job has come.
 /// So the first batch does not compete with it.
@@ -21,6 +22,10 @@ struct Visit {
     /// Where its draws would begin if the groups were read one by one, from the start of the deal. They are
     /// spread to both sides of that.
     due: u32,
+    /// For a paced plan, how far the order has come at its first draw and after its last. Runs count whole as
+    /// soon as they enter.
+    enters: u32,
+    leaves: u32,
     /// Its samples that have come from the origin and have not been read yet.
     unread: AtomicU32,
     /// How often it was gone from the cache after its first read.
@@ -28,6 +33,7 @@ struct Visit {
 }
 
 pub struct GroupSchedule {
+    plan: Arc<Plan>,
     /// By group.
     visits: Vec<Visit>,
     /// The groups that have uses, by their first draw, and the bytes of those before each.
@@ -40,12 +46,15 @@ pub struct GroupSchedule {
     started: AtomicU32,
     finished: AtomicU32,
     prefetched: AtomicU32,
+    /// For a paced plan, the groups by when they leave. Each may be repeated until `released` passes that time.
+    leaving: Vec<GroupId>,
+    released: AtomicU32,
 }
 
 impl GroupSchedule {
     /// Covers the plan's runs from `start` on, and its listed draws too if `with_listed`.
     pub(crate) fn new(
-        plan: &Plan,
+        plan: Arc<Plan>,
         groups: &Groups,
         start: u32,
         with_listed: bool,
@@ -91,6 +100,9 @@ impl GroupSchedule {
                 }
             }
         }
+        if plan.stretches.is_some() {
+            note_stays(&plan, groups, &mut visits);
+        }
         order.sort_by_key(|&group| visits[group as usize].due);
         let (mut uses, mut own_uses) = (0, 0);
         order.retain(|&group| {
@@ -108,9 +120,12 @@ impl GroupSchedule {
         for &group in &order {
             bytes_before.push(bytes_before[bytes_before.len() - 1] + u64::from(groups.sizes[group as usize]));
         }
+        let mut leaving = if plan.stretches.is_some() { order.clone() } else { Vec::new() };
+        leaving.sort_unstable_by_key(|&group| visits[group as usize].leaves);
         let zero = || AtomicU32::new(0);
         let (uses, own_uses) = (uses.into(), own_uses.into());
         Self {
+            plan,
             visits,
             order,
             bytes_before,
@@ -120,6 +135,8 @@ impl GroupSchedule {
             started: zero(),
             finished: zero(),
             prefetched: zero(),
+            leaving,
+            released: zero(),
         }
     }
 
@@ -136,7 +153,27 @@ impl GroupSchedule {
     pub fn uses(&self, group: GroupId) -> Option<(u32, u32)> {
         let visit = &self.visits[group as usize];
         let left = visit.left.load(Relaxed);
-        (left > 0).then_some((left, visit.due))
+        let may_repeat = || {
+            self.plan.stretches.as_ref().is_some_and(Stretches::has_repeats)
+                && visit.uses > 0
+                && visit.leaves >= self.released.load(Relaxed)
+        };
+        (left > 0 || may_repeat()).then_some((left.max(1), visit.due))
+    }
+
+    /// The groups that no repeat can come for any more. Each is given once.
+    pub fn take_released(&self) -> &[GroupId] {
+        let latest = self.started.load(Relaxed).checked_sub(1).map(|at| self.order[at as usize]);
+        let Some((stretches, latest)) = self.plan.stretches.as_ref().zip(latest) else { return &[] };
+        let until = self.visits[latest as usize].enters.saturating_sub(stretches.hold());
+        let from = self.released.fetch_max(until, Relaxed);
+        let left_before =
+            |time| self.leaving.partition_point(|&group| self.visits[group as usize].leaves < time);
+        if from < until && stretches.has_repeats() {
+            &self.leaving[left_before(from)..left_before(until)]
+        } else {
+            &[]
+        }
     }
 
     /// About where the group's uses begin, whichever node has it.
@@ -190,9 +227,21 @@ impl GroupSchedule {
     pub fn take_due(&self, room: u64) -> Vec<GroupId> {
         let started = self.started.load(Relaxed) as usize;
         let reach = self.bytes_before.partition_point(|&bytes| bytes < self.bytes_before[started] + room);
-        let until = reach.min(2 * started + FIRST_AHEAD).min(self.order.len());
+        let in_epoch =
+            self.order.partition_point(|&group| self.visits[group as usize].enters < self.plan.reach());
+        let until = reach.min(2 * started + FIRST_AHEAD).min(in_epoch);
         let from = self.prefetched.fetch_max(until as u32, Relaxed) as usize;
         self.order[from.min(until)..until].iter().copied().filter(|&group| self.is_unread(group)).collect()
+    }
+}
+
+fn note_stays(plan: &Plan, groups: &Groups, visits: &mut [Visit]) {
+    let time = |round| plan.listed as u32 + plan.runs.draws_entered_before(round);
+    for run in plan.runs.runs() {
+        for group in groups.of(run.first)..=groups.of(run.first + (run.count - 1)) {
+            visits[group as usize].enters = time(run.enter);
+            visits[group as usize].leaves = time(run.enter + run.stay);
+        }
     }
 }
 
@@ -205,19 +254,19 @@ mod tests {
     use crate::{Deal, Runs};
 
     /// Twenty runs of ten samples, last first, and groups of this size.
-    fn planned(group_size: u32) -> (Plan, Groups) {
+    fn planned(group_size: u32) -> (Arc<Plan>, Groups) {
         let run = |at| Run { first: 190 - 10 * at, count: 10, draws: 10, enter: at, stay: 4 };
         let runs = Runs::new(1, (0..20).map(run).collect()).unwrap();
         let mut groups = Groups::default();
         (0..200 / group_size).for_each(|_| groups.push(group_size, 100, false));
-        (Plan::new(0, String::new(), 200, Draws::default(), 0, runs).unwrap(), groups)
+        (Plan::new(0, String::new(), 200, Draws::default(), 0, runs).unwrap().into(), groups)
     }
 
     #[test]
     fn a_resumed_plan_spends_every_group_exactly_whatever_their_size() {
         for (group_size, start) in [(10, 0), (10, 77), (4, 77), (25, 199)] {
             let (plan, groups) = planned(group_size);
-            let schedule = GroupSchedule::new(&plan, &groups, start, false, &|_| false);
+            let schedule = GroupSchedule::new(plan.clone(), &groups, start, false, &|_| false);
             for id in plan.share(Deal { start, world: 1 }, 0, usize::MAX).ids {
                 assert!(!schedule.is_finished() && schedule.uses(groups.of(id)).is_some());
                 schedule.consume(groups.of(id));
@@ -229,7 +278,7 @@ mod tests {
     #[test]
     fn prefetch_gives_each_own_group_once_in_the_plans_order_and_within_its_room() {
         let (plan, groups) = planned(10);
-        let schedule = GroupSchedule::new(&plan, &groups, 0, false, &|group| group == 17);
+        let schedule = GroupSchedule::new(plan.clone(), &groups, 0, false, &|group| group == 17);
         schedule.consume(19);
         assert_eq!((schedule.take_due(300), schedule.take_due(300)), (vec![18, 16, 15], vec![]));
         schedule.consume(18);

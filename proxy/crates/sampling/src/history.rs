@@ -1,5 +1,7 @@
 //! How often and how recently plans drew each sample, or each group of a job that is too large for that.
 
+use std::ops::Range;
+
 use awning_core::policy::{GroupId, JobShape, SampleId};
 
 use crate::{Groups, Plan};
@@ -27,6 +29,9 @@ impl History {
         for age in self.ages.iter_mut().filter(|age| **age > 0) {
             *age = age.saturating_add(1);
         }
+        if plan.stretches.is_some() {
+            return self.add_stretches(plan, 0..plan.made(), groups);
+        }
         for &id in plan.listed() {
             self.note(if self.is_by_group { groups.of(id) } else { id }, 1);
         }
@@ -40,6 +45,27 @@ impl History {
                 (run.first..=last).for_each(|id| self.note(id, passes));
             }
             (0..run.draws % run.count).for_each(|draw| self.note(plan.runs.sample(number, draw), 1));
+        }
+    }
+
+    /// Counts positions of a paced plan. A group counts once the fresh draws have left it.
+    pub(crate) fn add_stretches(&mut self, plan: &Plan, positions: Range<usize>, groups: &Groups) {
+        let Some(stretches) = plan.stretches.as_ref().filter(|_| self.is_by_group) else {
+            return plan.ids(positions).into_iter().for_each(|id| self.note(id, 1));
+        };
+        let rounds_past = |position: usize| match stretches.place_at(position as u32) {
+            place if place as usize == plan.size() => u32::MAX,
+            place => plan.runs.round_at(place.saturating_sub(plan.listed as u32)),
+        };
+        let (before, after) = (rounds_past(positions.start), rounds_past(positions.end));
+        for run in plan
+            .runs
+            .runs()
+            .iter()
+            .filter(|run| before < run.enter + run.stay && run.enter + run.stay <= after)
+        {
+            (groups.of(run.first)..=groups.of(run.first + (run.count - 1)))
+                .for_each(|group| self.note(group, 1));
         }
     }
 

@@ -1,29 +1,32 @@
 //! A frozen epoch, and how it is dealt to ranks.
 
-use std::io::Read;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::{Draws, SampleId};
 
-use crate::Runs;
+use crate::{Runs, Stretch, Stretches};
 
 /// Who made a plan that a trainer brought.
 pub const INSTALLED: &str = "installed";
-/// The first byte of a saved plan.
-const SAVED_VERSION: u8 = 1;
-/// The most bytes that a saved plan may unpack to, beside 12 for each sample, and in all.
-const MAX_SAVED: (u64, u64) = (64 << 20, 2 << 30);
 
-/// An epoch is its listed draws, and then those of its runs.
+/// An epoch is its listed draws, and then those of its runs. In a paced plan they are only the order that its
+/// stretches draw from.
 pub struct Plan {
     pub epoch: u32,
     /// Who made it.
     pub policy: String,
-    /// The share of the samples that it draws.
-    pub distinct: f64,
+    /// The share of the samples that its order holds.
+    distinct: f64,
     /// The listed draws, and then any forecast.
     pub draws: Draws,
     pub listed: usize,
     pub runs: Runs,
+    /// Given if it is paced.
+    pub stretches: Option<Stretches>,
+    /// How far into the order the epoch is expected to come. Runs count whole as soon as they enter.
+    reach: AtomicU32,
 }
 
 /// Which draws are dealt, and to how many ranks.
@@ -75,9 +78,49 @@ impl Plan {
             return Err(format!("has the weight {weight}, but weights are finite and above 0"));
         }
         let distinct = count_distinct(&ids[..listed], &runs, samples) as f64 / samples as f64;
-        let mut plan = Self { epoch, policy, distinct, draws, listed, runs };
+        let mut plan = Self { distinct, ..Self::exact(epoch, policy, draws, listed, runs) };
         plan.scale_weights();
         Ok(plan)
+    }
+
+    fn exact(epoch: u32, policy: String, draws: Draws, listed: usize, runs: Runs) -> Self {
+        Self { epoch, policy, distinct: 1.0, draws, listed, runs, stretches: None, reach: u32::MAX.into() }
+    }
+
+    /// Makes it a paced plan, of which these stretches have been handed out.
+    pub fn paced(mut self, stretches: Vec<Stretch>) -> Result<Self, String> {
+        self.stretches = Some(Stretches::new(self.size() as u32));
+        stretches.into_iter().try_for_each(|stretch| self.push(stretch))?;
+        Ok(self)
+    }
+
+    pub(crate) fn push(&self, stretch: Stretch) -> Result<(), String> {
+        let stretches = self.stretches.as_ref().ok_or("has no stretches")?;
+        stretches.push(stretch)?;
+        let place = stretches.place_at(self.size() as u32);
+        let reach = match place.checked_sub(self.listed as u32).filter(|_| !self.runs.is_empty()) {
+            Some(place) => self.listed as u32 + self.runs.draws_entered_before(self.runs.round_at(place) + 1),
+            None => place,
+        };
+        self.reach.store(reach, Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn reach(&self) -> u32 {
+        self.reach.load(Relaxed)
+    }
+
+    /// How many of its draws are fixed.
+    pub fn made(&self) -> usize {
+        self.stretches.as_ref().map_or(self.size(), |stretches| stretches.end().0 as usize)
+    }
+
+    /// The share of the samples that it draws. A paced plan is judged by what has been handed out.
+    pub fn distinct(&self) -> f64 {
+        match self.stretches.as_ref().map(Stretches::end) {
+            Some((draws @ 1.., fresh)) => self.distinct * f64::from(fresh) / f64::from(draws),
+            _ => self.distinct,
+        }
     }
 
     /// Weights that already average 1 keep their bits, so a plan that is installed again is the same.
@@ -100,19 +143,12 @@ impl Plan {
         let mut ids: Vec<SampleId> = (0..size as SampleId).collect();
         fastrand::Rng::with_seed(mix(seed) ^ mix(!u64::from(epoch))).shuffle(&mut ids);
         let draws = Draws { ids, weights: Vec::new() };
-        Self { epoch, policy, distinct: 1.0, draws, listed: size, runs: Runs::default() }
+        Self::exact(epoch, policy, draws, size, Runs::default())
     }
 
     /// The same for a job that is too large to list.
     pub(crate) fn uniform_unlisted(epoch: u32, policy: String, samples: u32, seed: u64) -> Self {
-        Self {
-            epoch,
-            policy,
-            distinct: 1.0,
-            draws: Draws::default(),
-            listed: 0,
-            runs: Runs::shuffle(seed, samples),
-        }
+        Self::exact(epoch, policy, Draws::default(), 0, Runs::shuffle(seed, samples))
     }
 
     /// The count of its draws.
@@ -122,7 +158,7 @@ impl Plan {
 
     /// The share of its draws that repeat one of the job's `samples`.
     pub fn repeats(&self, samples: usize) -> f64 {
-        1.0 - (self.distinct * samples as f64).round() / self.size() as f64
+        1.0 - (self.distinct() * samples as f64).round() / self.size() as f64
     }
 
     pub(crate) fn listed(&self) -> &[SampleId] {
@@ -133,53 +169,36 @@ impl Plan {
         self.listed() == other.listed()
             && self.draws.weights == other.draws.weights
             && self.runs == other.runs
+            && self.stretches.is_some() == other.stretches.is_some()
     }
 
     /// At most `most` of the draws `start + rank`, `start + rank + world` and so on. Every rank gets the
-    /// same count; one that runs past the end wraps round to the plan's first draws.
+    /// same count; one that runs past the end wraps round to the plan's first draws. All have been made.
     pub fn share(&self, deal: Deal, rank: u32, most: usize) -> Share {
         let (start, world, size) = (deal.start as usize, deal.world as usize, self.size());
         let count = size.saturating_sub(start).div_ceil(world).min(most);
         let positions = || (0..count).map(|step| start + rank as usize + step * world);
+        let (ids, weights) = self.draws_at(positions().map(|at| at % size));
+        Share { ids, weights, padding: usize::from(positions().next_back().is_some_and(|at| at >= size)) }
+    }
+
+    pub(crate) fn ids(&self, positions: Range<usize>) -> Vec<SampleId> {
+        self.draws_at(positions).0
+    }
+
+    fn draws_at(&self, positions: impl Iterator<Item = usize>) -> (Vec<SampleId>, Vec<f32>) {
         let mut cursor = self.runs.cursor();
-        let draw = |at: usize| match (at % size).checked_sub(self.listed) {
-            Some(at) => cursor.at(at as u32),
-            None => self.draws.ids[at % size],
+        let mut draw = |place: usize| match place.checked_sub(self.listed) {
+            Some(place) => (cursor.at(place as u32), 1.0),
+            None => (self.draws.ids[place], self.draws.weights.get(place).map_or(1.0, |&it| it)),
         };
-        Share {
-            ids: positions().map(draw).collect(),
-            weights: positions().map(|at| self.draws.weights.get(at % size).map_or(1.0, |&it| it)).collect(),
-            padding: usize::from(positions().next_back().is_some_and(|at| at >= size)),
-        }
-    }
-
-    /// For a checkpoint: a version, and then the draws in postcard's encoding under Zstandard.
-    pub fn save(&self) -> Vec<u8> {
-        let plain = awning_core::log::encode(&(self.listed(), &self.draws.weights, &self.runs));
-        // It fails only if reading from memory does.
-        [vec![SAVED_VERSION], zstd::encode_all(&plain[..], 1).unwrap_or_default()].concat()
-    }
-
-    /// Reads what `save` wrote. The error completes "the plan ...".
-    pub fn restore(epoch: u32, samples: usize, saved: &[u8]) -> Result<Self, String> {
-        let Some((&SAVED_VERSION, packed)) = saved.split_first() else {
-            return Err("was not saved by this version of Awning or an earlier one".into());
-        };
-        let mut plain = Vec::new();
-        let most = (MAX_SAVED.0 + 12 * samples as u64).min(MAX_SAVED.1);
-        let unpacked = zstd::Decoder::new(packed).and_then(|it| it.take(most).read_to_end(&mut plain));
-        unpacked.map_err(|error| format!("is damaged: {error}"))?;
-        Self::decode(epoch, samples, &plain)
-    }
-
-    fn decode(epoch: u32, samples: usize, plain: &[u8]) -> Result<Self, String> {
-        let (ids, weights, runs): (Vec<SampleId>, _, Runs) =
-            postcard::from_bytes(plain).map_err(|_| "is damaged")?;
-        if runs.draws() as usize > samples {
-            return Err(format!("has {} draws by group, but the job has {samples} samples", runs.draws()));
-        }
-        let listed = ids.len();
-        Self::new(epoch, INSTALLED.to_owned(), samples, Draws { ids, weights }, listed, runs)
+        let Some(stretches) = &self.stretches else { return positions.map(draw).unzip() };
+        // The cursor is quick only if the places ascend.
+        let mut places: Vec<_> = stretches.places(positions).into_iter().zip(0..).collect();
+        places.sort_unstable();
+        let mut draws = vec![(0, 1.0); places.len()];
+        places.into_iter().for_each(|(place, at): (_, usize)| draws[at] = draw(place));
+        draws.into_iter().unzip()
     }
 }
 
@@ -231,17 +250,6 @@ mod tests {
             (1..1100).step_by(40).map(|start| restored.share(Deal { start, world: 4 }, 3, 10)).collect();
         assert_eq!(pieces.iter().flat_map(|piece| piece.ids.clone()).collect::<Vec<_>>(), whole.ids);
         assert_eq!((pieces.iter().map(|piece| piece.padding).sum::<usize>(), whole.padding), (1, 1));
-    }
-
-    #[test]
-    fn fuzz_a_saved_plan_is_refused_or_draws_only_the_jobs_samples() {
-        let draws = Draws { ids: vec![1, 2], weights: Vec::new() };
-        let plan = Plan::new(0, String::new(), 9, draws, 2, Runs::shuffle(5, 9)).unwrap();
-        awning_testing::fuzz!(&[&zstd::decode_all(&plan.save()[1..]).unwrap()], |bytes| {
-            if let Ok(plan) = Plan::decode(0, 9, bytes) {
-                assert!(plan.share(Deal::WHOLE, 0, 20).ids.iter().all(|&id| id < 9));
-            }
-        });
     }
 
     #[test]

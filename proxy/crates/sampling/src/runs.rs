@@ -102,7 +102,7 @@ pub(crate) fn mix(one: u64, other: u64) -> u64 {
 }
 
 /// The place of `index` in a permutation of `0..count`: a Feistel network, run until it lands in range.
-fn permute(mut index: u32, count: u32, key: u64) -> u32 {
+pub(crate) fn permute(mut index: u32, count: u32, key: u64) -> u32 {
     let half = (32 - (count - 1).leading_zeros()).div_ceil(2);
     let mask = (1 << half) - 1;
     loop {
@@ -221,7 +221,7 @@ impl Runs {
     }
 
     /// The round that holds a position.
-    fn round_at(&self, position: u32) -> u32 {
+    pub(crate) fn round_at(&self, position: u32) -> u32 {
         let mut rounds = 0..self.rounds;
         while rounds.len() > 1 {
             let middle = rounds.start + rounds.len() as u32 / 2;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32};
 
 use awning_core::policy::SampleId;
 
-use crate::{Deal, Plan};
+use crate::{Deal, Plan, Stretches};
 
 const NEVER: u32 = u32::MAX;
 
@@ -34,6 +34,9 @@ pub struct SampleSchedule {
     foreign: Vec<bool>,
     ranks: Vec<Rank>,
     read: AtomicU32,
+    /// For a paced plan, each sample's place. A sample that was read may be repeated until `released` passes that.
+    places: Vec<u32>,
+    released: AtomicU32,
 }
 
 impl SampleSchedule {
@@ -50,6 +53,8 @@ impl SampleSchedule {
         }
         let schedule = Self {
             ranks: (0..(deal.world as usize).min(plan.listed)).map(|_| Rank::default()).collect(),
+            places: if plan.stretches.is_some() { next.clone() } else { Vec::new() },
+            released: deal.start.into(),
             plan,
             deal,
             later,
@@ -84,9 +89,29 @@ impl SampleSchedule {
 
     /// The sample's uses left, if it has any, and the position of the first from the start of the deal.
     pub fn uses(&self, id: SampleId) -> Option<(u32, u32)> {
-        let next = Some(self.next[id as usize].load(Relaxed)).filter(|&next| next != NEVER)?;
+        let next = self.next[id as usize].load(Relaxed);
+        if next == NEVER {
+            return self.may_repeat(id).then(|| (1, self.read()));
+        }
         let left = self.left[id as usize].load(Relaxed).max(1);
         Some((left.into(), next - self.deal.start))
+    }
+
+    fn may_repeat(&self, id: SampleId) -> bool {
+        self.plan.stretches.as_ref().is_some_and(Stretches::has_repeats)
+            && (self.released.load(Relaxed)..NEVER).contains(&self.places[id as usize])
+    }
+
+    /// The samples that no repeat can come for any more. Each is given once.
+    pub fn take_released(&self) -> &[SampleId] {
+        let Some(stretches) = &self.plan.stretches else { return &[] };
+        let until = (self.deal.start + self.read()).saturating_sub(stretches.hold());
+        let from = self.released.fetch_max(until, Relaxed);
+        self.plan
+            .listed()
+            .get(from as usize..until as usize)
+            .filter(|_| stretches.has_repeats())
+            .unwrap_or_default()
     }
 
     /// Counts a read, and says whether the plan held one.
@@ -118,7 +143,8 @@ impl SampleSchedule {
             if read == 0 {
                 continue;
             }
-            let until = read.saturating_add(window.div_ceil(reading));
+            let reach = self.plan.reach().saturating_sub(self.deal.start);
+            let until = read.saturating_add(window.div_ceil(reading)).min(reach);
             for step in rank.prefetched.fetch_max(until, Relaxed).max(read)..until {
                 let at = self.deal.start as usize + number + step as usize * self.deal.world as usize;
                 let Some(&id) = self.plan.listed().get(at) else { break };

@@ -1,12 +1,13 @@
 //! A job's sampler: started on demand, asked for plans, and dropped after a fault.
 
 use awning_core::policy::{
-    Draws, Fault, GroupInput, Grouping, JobShape, PlanInput, SampleFacts, Sampler, Visit,
+    Draws, Fault, GroupInput, Grouping, JobShape, Pace, PlanInput, SampleFacts, Sampler, StretchInput, Visit,
 };
 
 use crate::history::History;
 use crate::runs::{Run, mix};
-use crate::{Groups, Places, Plan, Runs, Scores};
+use crate::stretches::SHORTEST;
+use crate::{Groups, Places, Plan, Runs, Scores, Stretch};
 
 /// Stands for a rank's minibatch until one is reported.
 const USUAL_BATCH: u32 = 64;
@@ -38,6 +39,14 @@ pub struct GroupRequest<'a> {
     pub room: u64,
     pub resident: &'a [u8],
     pub shared: &'a [u32],
+}
+
+/// Asks for a paced plan to be made as far as the position `until`.
+pub struct StretchRequest {
+    pub until: usize,
+    pub world: u32,
+    pub fit: u32,
+    pub pace: Pace,
 }
 
 pub(crate) struct Known<'a> {
@@ -122,7 +131,9 @@ impl Instance {
             };
             let plan =
                 Plan::new(request.epoch, source.name(), known.shape.samples as usize, draws, listed, runs);
-            plan.map_err(wrong)
+            let plan = plan.map_err(wrong)?;
+            let is_paced = sampler.pacing().is_some() && plan.distinct() == 1.0;
+            if is_paced { plan.paced(Vec::new()).map_err(wrong) } else { Ok(plan) }
         });
         planned.unwrap_or_else(|| {
             let name = if self.failed { "uniform".to_owned() } else { source.name() };
@@ -133,6 +144,31 @@ impl Instance {
                 Plan::uniform_unlisted(request.epoch, name, samples, known.seed(request.epoch))
             }
         })
+    }
+
+    /// Adds a stretch to a paced plan. It has no repeats unless the sampler gives sound ones.
+    pub(crate) fn extend(
+        &mut self,
+        source: &dyn SamplerSource,
+        plan: &Plan,
+        batch: Option<u32>,
+        request: &StretchRequest,
+    ) {
+        let Some((made, place)) = plan.stretches.as_ref().map(|it| it.end()) else { return };
+        let size = plan.size() as u32;
+        let draws = (request.until as u32 - made).max(size.div_ceil(SHORTEST)).min(size - made);
+        let by_group = plan.runs.is_by_group;
+        let batch = batch.unwrap_or(if by_group { 1 } else { USUAL_BATCH }).saturating_mul(request.world);
+        let input = StretchInput { place, draws, fit: request.fit, batch, by_group, pace: request.pace };
+        let extended = self.ask(source, |sampler| {
+            let repeats = sampler.pacing().map(|it| it.repeats(&input)).transpose()?.unwrap_or_default();
+            let fresh = repeats.iter().fold(draws, |left, it| left.saturating_sub(it.draws));
+            plan.push(Stretch { fresh, repeats }).map_err(wrong)
+        });
+        if extended.is_none() {
+            // It is within the plan and long enough, so it is taken.
+            let _ = plan.push(Stretch { fresh: draws, repeats: Vec::new() });
+        }
     }
 }
 

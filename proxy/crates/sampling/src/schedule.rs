@@ -33,6 +33,8 @@ pub struct Following<'a> {
 pub struct Schedule {
     plan: Arc<Plan>,
     deal: Deal,
+    /// Where the deal begins in the plan's order.
+    start: u32,
     /// The shared time of the deal's first draw, and how long `STEP` draws take.
     begins: AtomicI64,
     step: AtomicU32,
@@ -44,18 +46,24 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(plan: Arc<Plan>, following: &Following<'_>) -> Self {
         let &Following { deal, begins, samples, groups, needs_groups, foreign } = following;
+        // A paced plan is followed through its order, where the ranks do not take turns.
+        let in_order =
+            plan.stretches.as_ref().map_or(deal, |it| Deal { start: it.place_at(deal.start), world: 1 });
         let lists_groups = needs_groups && plan.runs.is_empty();
-        let by_sample = (samples > 0 && !lists_groups && (deal.start as usize) < plan.listed).then(|| {
-            let foreign = foreign.map(|(is_foreign, _)| (0..samples as SampleId).map(is_foreign).collect());
-            SampleSchedule::new(plan.clone(), samples, deal, foreign.unwrap_or_default())
-        });
+        let by_sample =
+            (samples > 0 && !lists_groups && (in_order.start as usize) < plan.listed).then(|| {
+                let foreign =
+                    foreign.map(|(is_foreign, _)| (0..samples as SampleId).map(is_foreign).collect());
+                SampleSchedule::new(plan.clone(), samples, in_order, foreign.unwrap_or_default())
+            });
         let by_group = (lists_groups || (plan.runs.is_by_group && !groups.is_empty())).then(|| {
             let is_foreign = |group| foreign.is_some_and(|(_, is_foreign)| is_foreign(group));
-            GroupSchedule::new(&plan, groups, deal.start, lists_groups, &is_foreign)
+            GroupSchedule::new(plan.clone(), groups, in_order.start, lists_groups, &is_foreign)
         });
         Self {
             plan,
             deal,
+            start: in_order.start,
             begins: (begins as i64).into(),
             step: STEP.into(),
             samples: by_sample,
@@ -85,12 +93,12 @@ impl Schedule {
     }
 
     pub fn left(&self) -> usize {
-        self.plan.size().saturating_sub(self.deal.start as usize + self.read() as usize)
+        self.plan.size().saturating_sub(self.start as usize + self.read() as usize)
     }
 
     /// The listed draws that are still to come, on any node, and then the forecast.
     pub fn listed_ahead(&self) -> &[SampleId] {
-        self.plan.draws.ids.get(self.deal.start as usize + self.read() as usize..).unwrap_or_default()
+        self.plan.draws.ids.get(self.start as usize + self.read() as usize..).unwrap_or_default()
     }
 
     /// When a draw is expected, by its position from the start of the deal.

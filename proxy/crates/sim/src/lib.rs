@@ -74,6 +74,7 @@ fn each_built_in_has_its_pinned_misses_and_none_beats_belady() {
         |name| trace.replay(&Policy::new(awning_wasm::builtin(name).unwrap()), 1_000_000, 1).unwrap().misses;
     let pinned = [
         ("shade", 32476),
+        ("auto", 32663),
         ("carousel", 32663),
         ("stream", 32663),
         ("lru", 32663),

@@ -10,15 +10,16 @@ macro_rules! builtins {
     };
 }
 
-const BUILTINS: [(&str, &[u8]); 7] = builtins!("shade", "carousel", "stream", "lru", "lfu", "s3fifo", "keep");
+const BUILTINS: [(&str, &[u8]); 8] =
+    builtins!("shade", "auto", "carousel", "stream", "lru", "lfu", "s3fifo", "keep");
 
-pub fn builtin_names() -> [&'static str; 7] {
+pub fn builtin_names() -> [&'static str; 8] {
     BUILTINS.map(|(name, _)| name)
 }
 
 /// Compiles it on first use, which blocks.
 pub fn builtin(name: &str) -> Result<Arc<Module>, LoadError> {
-    static COMPILED: [OnceLock<Result<Arc<Module>, LoadError>>; 7] = [const { OnceLock::new() }; 7];
+    static COMPILED: [OnceLock<Result<Arc<Module>, LoadError>>; 8] = [const { OnceLock::new() }; 8];
     let at = BUILTINS
         .iter()
         .position(|(known, _)| *known == name)

@@ -25,3 +25,7 @@ mod bindings {
 mod group_bindings {
     wasmtime::component::bindgen!({ path: "../../../sdk/wit/groups", world: "grouping-policy" });
 }
+
+mod pace_bindings {
+    wasmtime::component::bindgen!({ path: "../../../sdk/wit/pacing", world: "pacing-policy" });
+}

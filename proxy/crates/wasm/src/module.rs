@@ -8,6 +8,7 @@ use wasmtime::component::{Component, InstancePre};
 
 use crate::bindings::exports::awning::policy::{about, eviction, sampling};
 use crate::group_bindings::exports::awning::groups::grouping;
+use crate::pace_bindings::exports::awning::pacing::pacing;
 use crate::sandbox::{self, BASE_MEMORY, Limits, Sandbox};
 use crate::{LoadError, Parameter};
 
@@ -22,6 +23,7 @@ pub struct Module {
     pub(crate) eviction: Option<eviction::GuestIndices>,
     pub(crate) sampling: Option<sampling::GuestIndices>,
     pub(crate) grouping: Option<grouping::GuestIndices>,
+    pub(crate) pacing: Option<pacing::GuestIndices>,
 }
 
 impl Module {
@@ -63,18 +65,20 @@ impl Module {
 
         let misfit = |error| LoadError::World(one_line(&error));
         let pre = linker.instantiate_pre(&component).map_err(misfit)?;
-        let has = |interface: &str| {
-            exports.iter().any(|name| name.starts_with(&format!("awning:policy/{interface}@")))
-        };
+        let has =
+            |interface: &str| exports.iter().any(|name| name.starts_with(&format!("awning:{interface}@")));
         let about = about::GuestIndices::new(&pre).map_err(misfit)?;
         let eviction =
-            has("eviction").then(|| eviction::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+            has("policy/eviction").then(|| eviction::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
         let sampling =
-            has("sampling").then(|| sampling::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
-        let has_grouping = exports.iter().any(|name| name.starts_with("awning:groups/grouping@"));
-        let grouping = has_grouping.then(|| grouping::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
-        if grouping.is_some() && sampling.is_none() {
-            return Err(LoadError::World("it exports grouping, which needs sampling too".into()));
+            has("policy/sampling").then(|| sampling::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        let grouping =
+            has("groups/grouping").then(|| grouping::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        let pacing =
+            has("pacing/pacing").then(|| pacing::GuestIndices::new(&pre)).transpose().map_err(misfit)?;
+        if (grouping.is_some() || pacing.is_some()) && sampling.is_none() {
+            let addition = if grouping.is_some() { "grouping" } else { "pacing" };
+            return Err(LoadError::World(format!("it exports {addition}, which needs sampling too")));
         }
         if eviction.is_none() && sampling.is_none() {
             return Err(LoadError::World("it exports neither eviction nor sampling".into()));
@@ -100,6 +104,7 @@ impl Module {
             eviction,
             sampling,
             grouping,
+            pacing,
         }))
     }
 

@@ -1,15 +1,17 @@
-//! The `sampling` and `grouping` interfaces, as the jobs' traits. Long columns cross in pieces, since wasmtime caps one
-//! call's copy and the instance would have to hold each twice.
+//! The `sampling`, `grouping` and `pacing` interfaces, as the jobs' traits. Long columns cross in pieces, since
+//! wasmtime caps one call's copy and the instance would have to hold each twice.
 
 use std::time::Duration;
 
 use awning_core::policy::{
-    Draws, Fault, GroupDraws, GroupInput, Grouping, JobShape, PlanInput, Report, SampleFacts, Sampler, Visit,
+    Draws, Fault, GroupDraws, GroupInput, Grouping, JobShape, Pace, Pacing, PlanInput, Repeat, Report,
+    SampleFacts, Sampler, StretchInput, Visit,
 };
 
 use crate::Module;
 use crate::bindings::exports::awning::policy::sampling::Guest;
 use crate::group_bindings::exports::awning::groups::grouping;
+use crate::pace_bindings::exports::awning::pacing::pacing;
 use crate::sandbox::{BASE_MEMORY, Sandbox};
 
 const PIECE: usize = 1 << 16;
@@ -21,6 +23,7 @@ struct Instance {
     sandbox: Sandbox,
     guest: Guest,
     grouping: Option<grouping::Guest>,
+    pacing: Option<pacing::Guest>,
     samples: usize,
 }
 
@@ -34,16 +37,17 @@ pub(crate) fn open(
         return Ok(None);
     };
     let items = u64::from(job.groups) + if job.is_scored { u64::from(job.samples) } else { 0 };
-    let (mut sandbox, (guest, grouping)) =
+    let (mut sandbox, (guest, grouping, pacing)) =
         Sandbox::new(&module.pre, &module.name, BASE_MEMORY + MEMORY_PER_SAMPLE * items, |store, it| {
             let grouping =
                 module.grouping.as_ref().map(|indices| indices.load(&mut *store, it)).transpose()?;
-            Ok((indices.load(store, it)?, grouping))
+            let pacing = module.pacing.as_ref().map(|indices| indices.load(&mut *store, it)).transpose()?;
+            Ok((indices.load(store, it)?, grouping, pacing))
         })?;
     sandbox.call("open", time_for(items as usize), |store| {
         guest.call_open(store, values, job.seed, job.samples, job.epochs.unwrap_or(0))
     })?;
-    Ok(Some(Box::new(Instance { sandbox, guest, grouping, samples: job.samples as usize })))
+    Ok(Some(Box::new(Instance { sandbox, guest, grouping, pacing, samples: job.samples as usize })))
 }
 
 fn pieces(size: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
@@ -140,6 +144,23 @@ impl Grouping for Instance {
     }
 }
 
+impl Pacing for Instance {
+    fn repeats(&mut self, input: &StretchInput) -> Result<Vec<Repeat>, Fault> {
+        let Self { sandbox, pacing: Some(guest), .. } = self else {
+            return Err(Fault::answer("it has no pacing"));
+        };
+        let &StretchInput { place, draws, fit, batch, by_group, pace } = input;
+        let Pace { seconds, drawn, stalled, ordered, arrived } = pace;
+        let pace = pacing::Pace { seconds, drawn, stalled, ordered, arrived };
+        let stretch = pacing::Stretch { place, draws, fit, batch, by_group, pace };
+        let repeats = sandbox.call("repeats", Duration::ZERO, |store| guest.call_repeats(store, stretch))?;
+        Ok(repeats
+            .into_iter()
+            .map(|it| Repeat { first: it.first, count: it.count, draws: it.draws })
+            .collect())
+    }
+}
+
 fn time_for(samples: usize) -> Duration {
     TIME_PER_SAMPLE * samples as u32
 }
@@ -182,6 +203,10 @@ impl Sampler for Instance {
 
     fn grouping(&mut self) -> Option<&mut dyn Grouping> {
         if self.grouping.is_some() { Some(self) } else { None }
+    }
+
+    fn pacing(&mut self) -> Option<&mut dyn Pacing> {
+        if self.pacing.is_some() { Some(self) } else { None }
     }
 
     fn memory(&self) -> usize {

@@ -2,6 +2,7 @@
 
 A part that has more draws than samples goes round in *laps*, each with a plan. Every plan of an
 epoch is frozen before the epoch's first draw, so ranks agree and a checkpoint can hold them all.
+Of a paced plan only the order is, and a checkpoint also holds what has been handed out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from ._errors import AwningError
 from ._job import Job
 from ._log import logger
 from ._order import PLAN_IS_GONE, Draws
+from ._paced import HandedOut, pieces
 from ._plan import Plan
 from ._ranks import Ranks
 
@@ -30,12 +32,20 @@ class Lap:
     """A frozen plan: in the proxy's compact form, or with its draws listed, or both."""
 
     policy: str
-    distinct: float
+    planned_distinct: float
     saved: str | None = None
     draws: Draws | None = None
+    handed: HandedOut | None = None
+    """Given if the plan is paced. It grows as the pass goes on."""
+
+    @property
+    def distinct(self) -> float:
+        return self.handed.distinct if self.handed else self.planned_distinct
 
     def to_state(self) -> dict[str, Any]:
         state = {"policy": self.policy, "distinct": self.distinct, "saved": self.saved}
+        if self.handed:
+            return state | {"stretches": self.handed.stretches}
         if self.saved is None and self.draws:
             return state | {"ids": self.draws.ids, "weights": self.draws.weights}
         return state
@@ -45,7 +55,9 @@ class Lap:
         draws = None
         if "ids" in state:
             draws = Draws(state["ids"].cpu().long(), state["weights"].cpu())
-        return cls(state["policy"], state.get("distinct", 1.0), state.get("saved"), draws)
+        distinct = state.get("distinct", 1.0)
+        handed = HandedOut(state["stretches"], distinct) if "stretches" in state else None
+        return cls(state["policy"], distinct, state.get("saved"), draws, handed)
 
 
 def plans_per_epoch(quota: int, size: int) -> int:
@@ -90,7 +102,11 @@ class Feed:
         lap, at = divmod(self._start, size)
         while lap * size < self._quota:
             plan = laps[lap % self._plans]
-            if plan.draws is None:
+            if plan.handed and plan.saved:
+                if self._plans > 1 and size >= _SHORTEST_FOLLOWED:
+                    self.follow(laps, lap * size + at)
+                yield from pieces(self._job, plan.saved, plan.handed, self._fields(lap, None, at))
+            elif plan.draws is None:
                 for first in range(at, size, _PIECE * world):
                     yield _tensors(self._piece(lap, plan, first, _PIECE))
             else:
@@ -102,8 +118,11 @@ class Feed:
 
     def _fetch(self, lap: int, known: Lap | None) -> Lap:
         job, number = self._job, self._number(lap)
-        if known and (known.draws or not job._scored):
+        if known and (known.draws or known.handed or not job._scored):
             return known
+        saved = {} if known else job._save_plan(number)
+        if "stretches" in saved:
+            return Lap(saved["policy"], 1.0, saved["plan"], handed=HandedOut(saved["stretches"]))
         if job._scored:
             plan = job.plan(number)
             draws = _tensors(plan)
@@ -112,7 +131,7 @@ class Feed:
             plan, draws = self._piece(lap, None, at, 1), None
         if known:
             return replace(known, draws=draws)
-        return Lap(plan.policy, plan.distinct, job._save_plan(number), draws)
+        return Lap(plan.policy, plan.distinct, saved.get("plan"), draws)
 
     def _request(self, lap: int, known: Lap | None, at: int, places: Any = None) -> None:
         if not self._job._scored:
@@ -138,11 +157,13 @@ class Feed:
         fields = self._fields(lap, known, at, places)
         return self._job._plan(fields | {"count": count, "from": began})
 
-    def _fields(self, lap: int, known: Lap | None, at: int, places: Any) -> dict[str, Any]:
+    def _fields(self, lap: int, known: Lap | None, at: int, places: Any = None) -> dict[str, Any]:
         fields: dict[str, Any] = {"epoch": self._number(lap), "start": at}
         fields |= {"rank": self._ranks.rank, "world": self._ranks.world}
         if known and known.saved:
             fields["plan"] = known.saved
+            if known.handed:
+                fields["stretches"] = known.handed.stretches
         elif places and not known:
             fields["places"] = places
         return fields

@@ -193,12 +193,13 @@ class Job:
         body = {**self._identity(), **fields}
         return self._call(lambda: self._transport.post("/plan", body, parse_plan))
 
-    def _save_plan(self, epoch: int) -> str | None:
-        """The epoch's whole plan in the proxy's compact form, which an older proxy lacks."""
-        if not self._has_pieces:
-            return None
-        body = {**self._identity(), "epoch": epoch, "save": True}
-        return str(self._call(lambda: self._transport.post_json("/plan", body))["plan"])
+    def _plan_as_json(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        body = {**self._identity(), **fields}
+        return self._call(lambda: self._transport.post_json("/plan", body))
+
+    def _save_plan(self, epoch: int) -> Mapping[str, Any]:
+        """The epoch's `plan` in the proxy's compact form, which an older proxy lacks."""
+        return self._plan_as_json({"epoch": epoch, "save": True}) if self._has_pieces else {}
 
     def _subset(self, name: str, ranges: Sequence[int]) -> "Job":
         """A new job of these ranges of ids, given as each one's start and stop in turn."""

@@ -61,6 +61,7 @@ class Schedule:
         self._begun = False  # A pass has used `position`, so the next one takes the next epoch.
         self._ended = False
         self._loaded = False
+        self._may_be_validation = False
         self._warn_if_silent = bool(choice.settings and choice.settings["sampling"] == "policy")
         self._lay_out(dataset)
 
@@ -175,6 +176,7 @@ class Schedule:
                 self._name,
                 _HOW_TO_VALIDATE,
             )
+        self._warn_of_validation()
         wait = "" if self.waited is None else f"{self.waited:.1f} s of waiting for data"
         facts = "; ".join(filter(None, [self._coverage.repeats, wait]))
         if facts and self.start.plan and self.ranks.rank == 0:
@@ -338,7 +340,13 @@ class Schedule:
         if self.ranks.rank == 0:
             resumed = f", resumed at draw {consumed:,}" if consumed else ""
             announce(f"job {self._name}, epoch {epoch}: {summary}{resumed}")
-        if self._coverage.is_partial and not torch.is_grad_enabled():
+        self._may_be_validation = not torch.is_grad_enabled()
+        self._warn_of_validation()
+
+    def _warn_of_validation(self) -> None:
+        """At the start of a pass, or at its end if only then the plan turns out to repeat."""
+        if self._may_be_validation and self._coverage.is_partial:
+            self._may_be_validation = False
             warnings.warn(
                 f"job {self._name} is read under no_grad, but its plan repeats some samples and "
                 f"leaves others out, which skews any average; {_HOW_TO_VALIDATE}",
