@@ -39,7 +39,9 @@ def main() -> None:
     print("\n| Task | Sampler | Seconds | Steps | Score | Test loss |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
     for name in arguments.tasks:
-        for sampling, it in models.compare(name, load(name, arguments.cifar), arguments.seed).items():
+        for sampling, it in models.compare(
+            name, load(name, arguments.cifar), arguments.seed
+        ).items():
             subject = f"{SUBJECTS[name].title}, {SUBJECTS[name].measure.lower()}"
             figures = f"{it.seconds:.0f} | {it.steps:,} | {it.score:.2f} | {it.loss:.3f}"
             print(f"| {subject} | `{sampling}` | {figures} |")

@@ -42,6 +42,14 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
             table(&["DRIVE", "NODE", "USED", "CAPACITY", "OBJECTS", "I/O"], drives);
             line("");
         }
+        let buckets = items(&status["buckets"]).iter().map(|it| {
+            let state = if it["error"].is_null() { "up".to_owned() } else { plain(&it["error"]) };
+            vec![plain(&it["name"]), plain(&it["url"]), state]
+        });
+        if buckets.len() > 0 {
+            table(&["BUCKET", "ORIGIN", "STATE"], buckets);
+            line("");
+        }
         let peers = items(&status["peers"]).iter().map(|it| {
             let state = if it["self"] == true {
                 "this node"

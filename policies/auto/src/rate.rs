@@ -1,23 +1,36 @@
 //! The rate: how many draws to make of each place in the order.
 //!
-//! It rises while reads wait for the origin, and falls while prefetch is well ahead. In between it rests.
+//! While reads wait, their speed is what the origin can give, and the rate rises to match the trainer's. While
+//! they don't, the prefetches that have arrived are the gauge: the rate falls for as long as those pile up.
 
 use awning_policy::Pace;
 
 /// A shorter look says too little.
 const LEAST_SECONDS: f64 = 0.25;
+/// Averages reach about this many seconds back.
+const MEMORY: f64 = 2.0;
 /// A job is starved if its reads waited for more than this share of the time.
-const STARVED: f64 = 0.04;
-/// The origin has time to spare if this share of the prefetches has arrived.
-const AHEAD: f64 = 0.4;
-/// Repeats begin only after this many looks in a row at a starved job, so a hiccup costs no accuracy.
-const PATIENCE: u32 = 3;
-/// The factors by which one look changes the rate.
-const LEAST_RISE: f64 = 1.05;
-const MOST_RISE: f64 = 1.5;
-const FALL: f64 = 0.96;
-/// The fall steepens by this factor for as long as the origin stays ahead.
+const STARVED: f64 = 0.05;
+/// Repeats begin after this many seconds of waiting beyond that share. No one look counts for more than
+/// `LONGEST_WAIT` of them, so a hiccup costs no accuracy.
+const PATIENCE: f64 = 1.5;
+const LONGEST_WAIT: f64 = 0.6;
+/// A starved job's rate is set this much above its need, so that prefetch gets ahead again.
+const MARGIN: f64 = 1.08;
+/// The origin has time to spare if this share of the prefetches has arrived, and no fewer than lately.
+const AHEAD: f64 = 0.5;
+/// It is falling behind if that share is this much below its average.
+const SLIPPING: f64 = 0.03;
+/// The factors by which one look changes the rate. A fall steepens for as long as it goes on.
+const RISE: (f64, f64) = (1.03, 1.5);
+const FALL: f64 = 0.97;
 const STEEPER: f64 = 0.99;
+
+#[derive(Clone, Copy)]
+struct Look {
+    place: u32,
+    pace: Pace,
+}
 
 pub(crate) struct Rate {
     rate: f64,
@@ -26,10 +39,15 @@ pub(crate) struct Rate {
     cached: f64,
     /// The places before this one are all cached, so their reads say nothing of the origin.
     cached_until: u32,
-    last: Option<Pace>,
+    last: Option<Look>,
+    /// Every epoch begins with a wait, whatever the origin's speed.
+    is_first_look: bool,
     /// The draws a second that the trainer took when it last was fed.
     demand: Option<f64>,
-    starved_looks: u32,
+    /// Averages: the fresh draws a second, and the share of the prefetches that have arrived.
+    supply: f64,
+    arrived: f64,
+    waited: f64,
     fall: f64,
 }
 
@@ -41,8 +59,11 @@ impl Rate {
             cached: 0.0,
             cached_until: 0,
             last: None,
+            is_first_look: true,
             demand: None,
-            starved_looks: 0,
+            supply: 0.0,
+            arrived: 0.0,
+            waited: 0.0,
             fall: FALL,
         }
     }
@@ -73,46 +94,55 @@ impl Rate {
     }
 
     pub(crate) fn observe(&mut self, place: u32, pace: Pace) {
-        // Every epoch begins with a wait, whatever the origin's speed.
-        if place == 0 {
-            self.last = None;
+        let Some(last) = self.last.filter(|last| last.place < place) else {
+            (self.last, self.is_first_look) = (Some(Look { place, pace }), true);
+            return;
+        };
+        let seconds = pace.seconds - last.pace.seconds;
+        if seconds < LEAST_SECONDS || pace.drawn <= last.pace.drawn {
             return;
         }
-        let last = *self.last.get_or_insert(pace);
-        let seconds = pace.seconds - last.seconds;
-        if seconds < LEAST_SECONDS || pace.drawn == last.drawn {
+        self.last = Some(Look { place, pace });
+        let speed = (pace.drawn - last.pace.drawn) as f64 / seconds;
+        let arrived = if pace.ordered == 0 { 1.0 } else { f64::from(pace.arrived) / f64::from(pace.ordered) };
+        let weight = if self.is_first_look { 1.0 } else { seconds / (seconds + MEMORY) };
+        self.supply += weight * (speed / self.rate - self.supply);
+        self.arrived += weight * (arrived - self.arrived);
+        if std::mem::take(&mut self.is_first_look) {
             return;
         }
-        self.last = Some(pace);
-        let speed = pace.drawn.saturating_sub(last.drawn) as f64 / seconds;
-        let stalled = ((pace.stalled - last.stalled) / seconds).min(1.0);
-        let is_ahead = f64::from(pace.arrived) >= AHEAD * f64::from(pace.ordered);
-        if stalled > STARVED && (pace.ordered == 0 || !is_ahead) {
-            return self.rise(speed, stalled);
+
+        let stalled = (pace.stalled - last.pace.stalled).min(seconds);
+        self.waited = (self.waited + (stalled - STARVED * seconds).min(LONGEST_WAIT)).clamp(0.0, PATIENCE);
+        let fall = std::mem::replace(&mut self.fall, FALL);
+        if stalled > STARVED * seconds {
+            return self.rise(speed, stalled / seconds);
         }
-        self.starved_looks = 0;
-        self.demand = Some(speed.max(0.9 * self.demand.unwrap_or(0.0)));
-        if is_ahead && place >= self.cached_until {
-            self.set(self.rate * self.fall);
-            self.fall = (self.fall * STEEPER).max(1.0 / MOST_RISE);
-        } else {
-            self.fall = FALL;
+        self.demand = Some(speed.max(0.95 * self.demand.unwrap_or(0.0)));
+        // Fewer are ordered as the epoch's end comes near.
+        let is_ending = f64::from(pace.ordered) < 0.97 * f64::from(last.pace.ordered);
+        if self.rate == 1.0 || is_ending || place < self.cached_until {
+            return;
+        }
+        if arrived < self.arrived - SLIPPING {
+            self.set(self.rate * RISE.0);
+        } else if arrived >= AHEAD.max(self.arrived - SLIPPING / 3.0) {
+            self.set(self.rate * fall);
+            self.fall = (fall * STEEPER).max(1.0 / RISE.1);
+            self.waited = 0.0;
         }
     }
 
     /// One reader loses just the time that it waits. Among many, some read waits nearly always, however little the
     /// origin falls short, so there the speed that the trainer had is the better guide.
     fn rise(&mut self, speed: f64, stalled: f64) {
-        self.starved_looks += 1;
-        self.fall = FALL;
-        if self.rate == 1.0 && self.starved_looks < PATIENCE {
+        if self.rate == 1.0 && self.waited < PATIENCE {
             return;
         }
-        let by_waits = 1.0 / (1.0 - stalled);
-        let by_speed = self.demand.map_or(f64::INFINITY, |demand| demand / speed);
-        // If the trainer is starved at the speed that it had, it has become faster.
-        self.demand = self.demand.filter(|_| self.starved_looks <= PATIENCE || by_speed > 1.0);
-        self.set(self.rate * by_waits.min(by_speed).clamp(LEAST_RISE, MOST_RISE));
+        // If the trainer is starved well above the speed that it had, it has become faster.
+        self.demand = self.demand.filter(|demand| speed < MARGIN * demand);
+        let needed = self.demand.map_or(self.rate / (1.0 - stalled), |demand| demand / self.supply);
+        self.set((MARGIN * needed).clamp(RISE.0 * self.rate, RISE.1 * self.rate));
     }
 }
 
@@ -157,14 +187,14 @@ mod tests {
 
     #[test]
     fn a_wide_link_makes_no_repeats_even_after_a_short_stall() {
-        let looks = run(true, 100, |look| if (50..54).contains(&look) { 0.0 } else { 2.0 });
+        let looks = run(true, 100, |look| if (50..52).contains(&look) { 0.0 } else { 2.0 });
         assert!(looks.iter().any(|&(_, busy)| busy < 1.0) && looks.iter().all(|&(rate, _)| rate == 1.0));
     }
 
     #[test]
     fn it_follows_an_origin_that_slows_down_and_recovers() {
         let looks = run(true, 150, |look| if (50..100).contains(&look) { 0.1 } else { 2.0 });
-        assert!(looks[65..100].iter().all(|&(rate, _)| rate == 4.0));
+        assert!(looks[70..100].iter().all(|&(rate, _)| rate == 4.0));
         assert!(looks[100..].is_sorted_by(|one, next| one.0 >= next.0) && looks[120].0 == 1.0);
     }
 

@@ -20,13 +20,16 @@ pub(crate) struct Args {
     /// A directory whose subfolders are buckets, s3:// for AWS, or http(s)://host:port [default: ./awning-data]
     #[arg(long, env = "AWNING_ORIGIN")]
     pub(super) origin: Vec<String>,
+    /// Serve URL as the bucket NAME: s3://, http(s)://, gs://, az://, hf:// or a folder. Other names go to --origin
+    #[arg(long, env = "AWNING_BUCKET", hide_env_values = true, value_name = "NAME=URL")]
+    pub(super) bucket: Vec<String>,
     /// PEM certificates to trust for the origin, beside the system's [default: $AWS_CA_BUNDLE]
     #[arg(long, env = "AWNING_ORIGIN_CA", value_name = "FILE")]
     pub(super) origin_ca: Option<PathBuf>,
     /// How long the origin may be silent, and how long a request to it is retried
     #[arg(long, env = "AWNING_ORIGIN_TIMEOUT", default_value = "10s", value_name = "DURATION", value_parser = values::timeout)]
     pub(super) origin_timeout: Duration,
-    /// The most connections to the origin [default: 2048, or a quarter of the limit on open files if that is less]
+    /// The most connections to one origin [default: 2048, or its share of a quarter of the limit on open files]
     #[arg(long, env = "AWNING_ORIGIN_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) origin_connections: Option<u16>,
     /// Where the origin's URLs name the bucket
@@ -44,6 +47,9 @@ pub(crate) struct Args {
     /// The address of the admin routes and the metrics
     #[arg(long, env = "AWNING_ADMIN_LISTEN", default_value = "127.0.0.1:8641", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) admin_listen: SocketAddr,
+    /// Also serve the admin routes on this Unix socket, where the proxy's own user can add origins
+    #[arg(long, env = "AWNING_ADMIN_SOCKET", value_name = "PATH")]
+    pub(super) admin_socket: Option<PathBuf>,
     /// Also serve virtual-host style, as BUCKET.DOMAIN
     #[arg(long, env = "AWNING_DOMAIN")]
     pub(super) domain: Option<String>,

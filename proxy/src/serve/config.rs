@@ -11,12 +11,14 @@ use clap::{ArgMatches, CommandFactory, Parser};
 use toml::{Table, Value};
 
 use super::Args;
+use super::buckets::{self, Buckets};
 use crate::usage::Usage;
 
 const SECRETS: [&str; 5] = ["keys", "access_key", "secret_key", "admin_token", "cluster_secret"];
 
 pub(super) struct Settings {
     pub(super) args: Args,
+    pub(super) buckets: Buckets,
     pub(super) keys: Vec<Key>,
     pub(super) admin_token: Option<String>,
     pub(super) cluster_secret: Option<String>,
@@ -26,6 +28,7 @@ pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Sett
     let in_file = |problem: String| Usage(format!("in {:?}: {problem}", config.unwrap_or("".as_ref())));
     let mut file = config.map(read).transpose().map_err(in_file)?.unwrap_or_default();
     let [listed, access_key, secret_key, admin_token, cluster_secret] = SECRETS.map(|name| file.remove(name));
+    let mut buckets = buckets::of_file(file.remove("buckets")).map_err(in_file)?;
 
     let mut flags = vec![OsString::from("awning serve")];
     for (name, value) in &file {
@@ -38,6 +41,7 @@ pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Sett
         }
     }
     let args = Args::try_parse_from(flags.into_iter().chain(std::env::args_os().skip(2)))?;
+    buckets::add_flags(&mut buckets, &args.bucket).map_err(Usage)?;
 
     let secret = |variable: &str, name: &str, value: Option<Value>| match (std::env::var(variable), value) {
         (Ok(text), _) if !text.is_empty() => Ok(Some(text)),
@@ -62,6 +66,7 @@ pub(super) fn settings(config: Option<&Path>, given: &ArgMatches) -> Result<Sett
     let admin_token = secret("AWNING_ADMIN_TOKEN", "admin_token", admin_token)?;
     Ok(Settings {
         args,
+        buckets,
         keys,
         admin_token: admin_token.as_deref().map(sendable).transpose()?,
         cluster_secret: secret("AWNING_CLUSTER_SECRET", "cluster_secret", cluster_secret)?,
@@ -101,7 +106,7 @@ fn flags_of(name: &str, value: &Value) -> Result<Vec<String>, String> {
     let command = Args::command();
     let known = || command.get_arguments().filter(|arg| arg.get_id() != "config");
     let Some(arg) = known().find(|arg| arg.get_id() == name) else {
-        let names = known().map(|arg| arg.get_id().as_str()).chain(SECRETS);
+        let names = known().map(|arg| arg.get_id().as_str()).chain(SECRETS).chain(["buckets"]);
         let nearest = names.min_by_key(|other| strsim::damerau_levenshtein(name, other)).unwrap_or_default();
         return Err(format!("unknown key {name:?}; the nearest valid one is {nearest:?}"));
     };
@@ -113,7 +118,7 @@ fn flags_of(name: &str, value: &Value) -> Result<Vec<String>, String> {
         (Value::Table(params), _) if name == "policy_param" => {
             Ok(params.iter().map(|(param, value)| format!("{flag}={param}={}", text(value))).collect())
         }
-        (Value::Array(params), _) if matches!(name, "policy_param" | "disk_dir") => {
+        (Value::Array(params), _) if matches!(name, "policy_param" | "disk_dir" | "bucket") => {
             Ok(params.iter().map(|it| format!("{flag}={}", text(it))).collect())
         }
         (Value::Table(_) | Value::Array(_) | Value::Boolean(_), _) => {

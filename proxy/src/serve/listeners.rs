@@ -37,7 +37,7 @@ impl Listener {
     }
 
     /// Takes over a socket that a killed proxy left, but no other file.
-    pub(super) fn unix(path: Option<&Path>) -> Result<Self> {
+    pub(super) fn unix(path: Option<&Path>, flag: &str) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::None) };
         let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
         if is_socket
@@ -46,10 +46,18 @@ impl Listener {
         {
             let _ = std::fs::remove_file(path);
         }
-        let listener = UnixListener::bind(path).map_err(|error| {
-            anyhow!("cannot listen on {path:?}: {error}; give --unix-socket another path")
-        })?;
+        let listener = UnixListener::bind(path)
+            .map_err(|error| anyhow!("cannot listen on {path:?}: {error}; give {flag} another path"))?;
         Ok(Self::Unix(listener, path.to_owned()))
+    }
+
+    /// The same, for this process's user alone.
+    pub(super) fn private(path: Option<&Path>, flag: &str) -> Result<Self> {
+        // The mask is the process's, so this must run before any other thread makes files.
+        let mask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o177));
+        let listener = Self::unix(path, flag);
+        rustix::process::umask(mask);
+        listener
     }
 
     pub(super) async fn accept(&self) -> Stream {

@@ -1,11 +1,13 @@
 //! `awning serve`: wires the origin, the node and the two ports together.
 
 mod args;
+mod buckets;
 mod config;
 mod connection;
 mod crowd;
 mod listeners;
 mod node;
+mod origins;
 mod tls;
 mod workers;
 
@@ -15,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 pub(crate) use args::Args;
 use awning_admin::{Admin, Metrics};
-use awning_node::Node;
+use awning_node::{AddedOrigins, Node};
 use awning_s3::{Access, AccessLog, Activity, Service};
 use config::Settings;
 use crowd::Crowd;
@@ -44,7 +46,8 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     };
     let (data, data_address) = Listener::tcp(args.listen, "--listen")?;
     let (admin, admin_address) = Listener::tcp(args.admin_listen, "--admin-listen")?;
-    let unix = Listener::unix(args.unix_socket.as_deref())?;
+    let unix = Listener::unix(args.unix_socket.as_deref(), "--unix-socket")?;
+    let admin_socket = Listener::private(args.admin_socket.as_deref(), "--admin-socket")?;
     let policy = policy::load(args.policy.as_deref().unwrap_or("shade"), &args.policy_param)?;
     awning_numa::raise_file_limit();
     // Once glibc has freed a block this large, it keeps twice as much free heap. Otherwise it hands the buffers
@@ -56,9 +59,11 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         .access_log
         .as_ref()
         .map(|path| AccessLog::open(path).with_context(|| format!("cannot open --access-log {path:?}")));
-    let (log, (origin, origin_name)) = (log.transpose()?, node::open_origin(args).await?);
-    let config = node::config(&settings, policy, origin.clone(), &origin_name, data_address)?;
-    if keys.is_empty() && origin.has_credentials() {
+    let (log, opened) = (log.transpose()?, origins::open(&settings).await?);
+    let config = node::config(&settings, policy, &opened, data_address)?;
+    let state_dir = args.disk.state_dir.clone().filter(|_| args.admin_socket.is_some());
+    let added = AddedOrigins::restore(opened.origins.clone(), opened.config, state_dir).await?;
+    if keys.is_empty() && opened.origins.has_credentials() {
         let who = if args.listen.ip().is_loopback() {
             "every user of this machine"
         } else {
@@ -87,16 +92,17 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
     let service: &'static Service =
         Box::leak(Box::new(Service::new(node.clone(), access, log.clone(), limits)));
     let scheme = if tls.is_some() { "https" } else { "http" };
-    let router = Admin {
+    let (port_routes, socket_routes) = Admin {
         node: node.clone(),
+        added,
         metrics,
         endpoint: format!("{scheme}://{data_address}"),
-        origin: origin_name,
+        origin: opened.name,
         token: admin_token.clone(),
         allow_anonymous: args.allow_anonymous,
         max_module: args.limits.max_module,
     }
-    .router();
+    .routers();
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     output::line(format_args!(
@@ -119,7 +125,7 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
         task.into_iter().for_each(|task| crowd.add(activity.clone(), task));
     };
     let patience = args.limits.header_timeout;
-    let serve_admin = |stream: connection::Stream| {
+    let serve_admin = |stream: connection::Stream, router: &awning_admin::Router| {
         let Ok(place) = ADMIN_CONNECTIONS.try_acquire() else { return };
         let (tls, stop, router) = (tls.clone(), stop.subscribe(), router.clone());
         tokio::spawn(async move {
@@ -134,12 +140,13 @@ pub(crate) async fn run(flags: &Args, given: &clap::ArgMatches) -> Result<()> {
             stream = data.accept() => serve_data(&mut crowd, stream),
             stream = unix.accept() => serve_data(&mut crowd, stream),
             _ = sweeps.tick() => crowd.sweep(),
-            stream = admin.accept() => serve_admin(stream),
+            stream = admin.accept() => serve_admin(stream, &port_routes),
+            stream = admin_socket.accept() => serve_admin(stream, &socket_routes),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
-    drop((data, unix, admin));
+    drop((data, unix, admin, admin_socket));
     let finish = async {
         node.leave().await;
         stop.send_replace(());

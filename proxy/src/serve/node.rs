@@ -1,7 +1,6 @@
-//! Makes the node's configuration of the settings: its origin, its tiers, and where it keeps its state.
+//! Makes the node's configuration of the settings: its tiers, and where it keeps its state.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -9,63 +8,14 @@ use awning_cluster::{Cluster, Member};
 use awning_disk::{Folder, Kind, Logs};
 use awning_node::{Config, Store};
 use awning_numa::{Node, Topology};
-use awning_origin::Endpoint;
 use awning_tiers::DiskConfig;
 use bytesize::ByteSize;
 
-use super::args::{Addressing, Args};
 use super::config::Settings;
+use super::origins::{Opened, ca_file};
 use crate::usage::Usage;
 
-const DEFAULT_ORIGIN: &str = "./awning-data";
 const LEAST_DRIVE: u64 = 1 << 20;
-
-fn ca_file(given: &Option<PathBuf>) -> Option<PathBuf> {
-    given.clone().or(std::env::var_os("AWS_CA_BUNDLE").filter(|file| !file.is_empty()).map(Into::into))
-}
-
-/// Clients may take half of the open files, and the tiers and the admin port need some.
-fn origin_connections(args: &Args) -> usize {
-    let allowed = awning_numa::file_limit().map_or(u64::MAX, |files| files / 4);
-    args.origin_connections.map_or(allowed.clamp(1, 2048) as usize, usize::from)
-}
-
-/// Also gives the name by which folders and clusters know the origin.
-pub(super) async fn open_origin(args: &Args) -> Result<(Arc<Endpoint>, String)> {
-    let location = args.origin.first().cloned().unwrap_or_else(|| DEFAULT_ORIGIN.to_owned());
-    if location == DEFAULT_ORIGIN {
-        std::fs::create_dir_all(DEFAULT_ORIGIN)
-            .with_context(|| format!("cannot make {DEFAULT_ORIGIN}; give --origin"))?;
-    }
-    // It cannot be followed, since it often names this very proxy.
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|url| !url.is_empty());
-    if location == "s3://"
-        && let Some(name) = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].into_iter().find(is_set)
-    {
-        tracing::warn!(
-            "{name} is not used, and s3:// is AWS itself; for another server, give its URL as --origin"
-        );
-    }
-    let config = awning_origin::Config {
-        location,
-        ca_file: ca_file(&args.origin_ca),
-        keys: None,
-        timeout: args.origin_timeout,
-        connections: origin_connections(args),
-        addressing: match args.origin_addressing {
-            Addressing::Auto => awning_origin::Addressing::Auto,
-            Addressing::Path => awning_origin::Addressing::Path,
-            Addressing::Virtual => awning_origin::Addressing::Host,
-        },
-        requester_pays: args.origin_requester_pays,
-    };
-    let origin = Arc::new(Endpoint::open(&config).await?);
-    let name = match config.location.split_once("://") {
-        Some((scheme, rest)) => format!("{scheme}://{}", rest.trim_end_matches('/')).to_lowercase(),
-        None => std::fs::canonicalize(&config.location)?.to_string_lossy().into_owned(),
-    };
-    Ok((origin, name))
-}
 
 /// What the flags' own parsers cannot see.
 pub(super) fn check(Settings { args, keys, cluster_secret, .. }: &Settings) -> Result<(), Usage> {
@@ -73,7 +23,7 @@ pub(super) fn check(Settings { args, keys, cluster_secret, .. }: &Settings) -> R
     let is_open = !keys.is_empty() || !args.listen.ip().is_loopback();
     let problem = match disk.disk {
         _ if args.origin.len() > 1 => {
-            "--origin is given more than once, but a proxy has one origin; start a proxy for each"
+            "--origin is given more than once; give each further origin as --bucket NAME=URL"
         }
         None if !disk.disk_dir.is_empty() => "--disk-dir needs --disk, the most that it may hold",
         Some(_) if disk.disk_dir.is_empty() => "--disk needs --disk-dir, a folder for it",
@@ -83,6 +33,9 @@ pub(super) fn check(Settings { args, keys, cluster_secret, .. }: &Settings) -> R
         None if disk.direct_reads => "--direct-reads needs a disk tier; give --disk-dir and --disk",
         _ if cluster.cluster.is_none() && cluster.advertise.is_some() => "--advertise needs --cluster",
         _ if cluster.cluster.is_none() => return Ok(()),
+        _ if args.admin_socket.is_some() => {
+            "--admin-socket adds origins to one node alone; in a cluster, give every node --bucket"
+        }
         _ if cluster.advertise.is_none() && args.listen.ip().is_unspecified() => {
             "other nodes cannot reach the --listen address; give --advertise HOST:PORT"
         }
@@ -98,8 +51,7 @@ pub(super) fn check(Settings { args, keys, cluster_secret, .. }: &Settings) -> R
 pub(super) fn config(
     settings: &Settings,
     policy: awning_wasm::Policy,
-    endpoint: Arc<Endpoint>,
-    origin: &str,
+    opened: &Opened,
     address: SocketAddr,
 ) -> Result<Config> {
     let (args, limit) = (&settings.args, awning_numa::memory_limit());
@@ -113,7 +65,7 @@ pub(super) fn config(
         nodes.iter().cycle().take(args.partitions.map_or(nodes.len(), usize::from)).cloned().collect();
     let job_memory = share(args.job_memory, 8)?;
     warn_of_shortage(memory, limit, &partitions);
-    let folders = args.disk.disk_dir.iter().map(|path| Folder::open(path, Kind::Disk, origin));
+    let folders = args.disk.disk_dir.iter().map(|path| Folder::open(path, Kind::Disk, &opened.name));
     let disk = DiskConfig {
         folders: folders.collect::<Result<_, _>>()?,
         capacity: args.disk.disk.unwrap_or(0),
@@ -134,13 +86,12 @@ pub(super) fn config(
     };
     let limits = &args.limits;
     Ok(Config {
-        origin: endpoint.clone(),
-        pass_through: Some(endpoint),
-        origin_connections: origin_connections(args),
+        origins: opened.origins.clone(),
+        terms: opened.terms.clone(),
+        identities: opened.identities.clone(),
         lease_time: args.disk.direct_reads.then_some(args.disk.lease_time),
         memory,
         partitions,
-        ttl: args.ttl,
         serve_stale: args.serve_stale,
         jobs: awning_jobs::Limits {
             memory: job_memory,
@@ -150,7 +101,7 @@ pub(super) fn config(
             expiry: limits.job_expiry,
         },
         disk,
-        store: store(settings, origin, member)?,
+        store: store(settings, opened, member)?,
         policy,
         policy_is_given: args.policy.is_some() || !args.policy_param.is_empty(),
     })
@@ -175,10 +126,10 @@ fn warn_of_shortage(memory: u64, limit: Option<u64>, partitions: &[Node]) {
     }
 }
 
-fn store(Settings { args, cluster_secret, .. }: &Settings, origin: &str, member: Member) -> Result<Store> {
+fn store(Settings { args, cluster_secret, .. }: &Settings, opened: &Opened, member: Member) -> Result<Store> {
     let Some(url) = args.cluster.cluster.clone() else {
         let Some(path) = &args.disk.state_dir else { return Ok(Store::None) };
-        return Ok(Store::Folder(Arc::new(Logs::open(Folder::open(path, Kind::State, origin)?)?)));
+        return Ok(Store::Folder(Arc::new(Logs::open(Folder::open(path, Kind::State, &opened.name)?)?)));
     };
     if args.disk.state_dir.is_some() {
         tracing::warn!("--state-dir is not used: in a cluster, Valkey and the nodes hold the state");
@@ -186,8 +137,17 @@ fn store(Settings { args, cluster_secret, .. }: &Settings, origin: &str, member:
     let ca_file = ca_file(&args.cluster.cluster_ca);
     // Nodes often share one self-signed certificate.
     let tls = Arc::new(awning_origin::tls_client(ca_file.as_deref().or(args.tls_cert.as_deref()))?);
-    let (secret, origin) = (cluster_secret.clone().unwrap_or_default(), origin.to_owned());
-    match Cluster::new(awning_cluster::Config { url, ca_file, tls, secret, origin, member }) {
+    let (secret, origin) = (cluster_secret.clone().unwrap_or_default(), opened.name.clone());
+    let buckets: Vec<_> = opened.identities.iter().map(|(name, origin)| format!("{name}={origin}")).collect();
+    match Cluster::new(awning_cluster::Config {
+        url,
+        ca_file,
+        tls,
+        secret,
+        origin,
+        buckets: buckets.join(" "),
+        member,
+    }) {
         Ok(cluster) => Ok(Store::Cluster(cluster)),
         Err(error) => bail!(Usage(error.to_string())),
     }

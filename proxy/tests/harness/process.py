@@ -21,6 +21,14 @@ ISOLATION = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "MINIO_UPDATE": "off",
+    # Nothing listens on the discard port, so these look-ups fail without leaving the machine.
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+    "GCE_METADATA_IP": "127.0.0.1:9",
+    "AZURE_MSI_ENDPOINT": "http://127.0.0.1:9",
+    "NO_GCE_CHECK": "true",
+    "HF_ENDPOINT": "http://127.0.0.1:9",
+    "HF_TOKEN_PATH": os.devnull,
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
 _port_turns = itertools.count(random.SystemRandom().randrange(1000))
@@ -28,7 +36,17 @@ _port_turns = itertools.count(random.SystemRandom().randrange(1000))
 
 def is_ambient(name: str) -> bool:
     """Whether a variable could point a test at somebody's real account or server."""
-    prefixes = ("AWS_", "AWNING_", "MINIO_", "RCLONE_", "S3_")
+    prefixes: tuple[str, ...] = (
+        "AWS_",
+        "AWNING_",
+        "MINIO_",
+        "RCLONE_",
+        "S3_",
+        "AZURE_",
+        "GOOGLE_",
+        "HF_TOKEN",
+    )
+    prefixes += ("STORAGE_EMULATOR_HOST", "SERVICE_ACCOUNT", "IDENTITY_ENDPOINT")
     proxies = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
     return name.startswith(prefixes) or name.lower() in proxies
 

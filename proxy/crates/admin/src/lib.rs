@@ -1,6 +1,7 @@
 //! The admin port: the dashboard, health, metrics, status, the policy, and the cache's contents.
 
 mod body;
+mod buckets;
 mod cache;
 mod dashboard;
 mod failure;

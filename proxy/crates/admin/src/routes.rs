@@ -16,12 +16,13 @@ use subtle::ConstantTimeEq;
 
 use crate::failure::{Answer, Failure};
 use crate::state::Shared;
-use crate::{Admin, cache, dashboard, jobs, metrics, policy};
+use crate::{Admin, buckets, cache, dashboard, jobs, metrics, policy};
 
 impl Admin {
-    pub fn router(self) -> Router {
+    /// The routes of the admin port, and those of the admin socket, whose callers are the proxy's own user.
+    pub fn routers(self) -> (Router, Router) {
         let admin = Arc::new(self);
-        Router::new()
+        let of_port = Router::new()
             .route("/status", get(status))
             .route("/policy", get(policy::show).put(policy::set))
             .route("/policy/rollback", post(policy::roll_back))
@@ -42,8 +43,9 @@ impl Admin {
             })
             .method_not_allowed_fallback(async || {
                 Failure(Error::new(405, "MethodNotAllowed", "the route has no such method"))
-            })
-            .with_state(admin)
+            });
+        let of_socket = of_port.clone().route("/buckets", post(buckets::add));
+        (of_port.with_state(admin.clone()), of_socket.with_state(admin))
     }
 }
 

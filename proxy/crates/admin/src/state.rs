@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use awning_node::Node;
+use awning_node::{AddedOrigins, Node};
 use axum::extract::State;
 
 use crate::Metrics;
 
 pub struct Admin {
     pub node: Arc<Node>,
+    pub added: AddedOrigins,
     pub metrics: Metrics,
     /// The URL of the data port.
     pub endpoint: String,

@@ -25,6 +25,8 @@ pub struct Config {
     pub tls: Arc<rustls::ClientConfig>,
     pub secret: String,
     pub origin: String,
+    /// The buckets that have origins of their own. Nodes that run together must agree on it.
+    pub buckets: String,
     pub member: Member,
 }
 
@@ -41,6 +43,7 @@ pub trait Cache: Send + Sync {
 pub struct Cluster {
     pub(crate) me: Member,
     pub(crate) origin: String,
+    pub(crate) buckets: String,
     pub(crate) dialer: Arc<Dialer>,
     /// Heartbeats have a connection of their own, so that no log holds them up.
     pub(crate) control: Valkey,
@@ -65,7 +68,7 @@ pub fn describe_metrics() {
 impl Cluster {
     /// Connects to nothing until `join`.
     pub fn new(config: Config) -> Result<Arc<Self>, Error> {
-        let Config { url, ca_file, tls, secret, origin, member } = config;
+        let Config { url, ca_file, tls, secret, origin, buckets, member } = config;
         let target = Arc::new(Target::parse(&url, ca_file.as_deref())?);
         let patience = member.lease.mul_f32(0.4);
         let dialer = Arc::new(Dialer { tls, secret: Secret::new(&secret), patience });
@@ -81,6 +84,7 @@ impl Cluster {
             bulk: Valkey::new(target, patience),
             me: member,
             origin,
+            buckets,
             dialer,
             cache: OnceLock::new(),
             heartbeats: Default::default(),

@@ -111,7 +111,7 @@ impl Cluster {
         let mut call = invoke(&BEAT);
         call.arg(&self.me.id).arg(serde_json::json!(self.me).to_string()).arg(lease.as_millis() as u64);
         call.arg(PROTOCOL).arg(&self.origin).arg(self.dialer.secret.fingerprint()).arg(token());
-        call.arg(&self.view().token).arg(&beats.logs).arg(beats.notice);
+        call.arg(&self.view().token).arg(&beats.logs).arg(beats.notice).arg(&self.buckets);
         // Whatever broke this connection has most likely broken the other.
         self.control.run(&call).await.inspect_err(|_| self.bulk.reset())
     }
@@ -172,6 +172,10 @@ impl Cluster {
             "origin" => format!(
                 "the cluster caches another origin, {theirs:?}, not {:?}; give the same --origin, or another Valkey database",
                 self.origin
+            ),
+            "buckets" => format!(
+                "the cluster serves the buckets {theirs:?}, not {:?}; give all nodes the same --bucket, or stop them all to change it",
+                self.buckets
             ),
             _ => "the cluster has another secret; set the same AWNING_CLUSTER_SECRET on all nodes".to_owned(),
         })

@@ -26,6 +26,11 @@ pub trait Origin: Send + Sync {
 
     /// A page of the keys under `prefix`, in byte order.
     async fn list(&self, bucket: &str, prefix: &str, start: PageStart<'_>) -> Result<Page>;
+
+    /// Names the store behind a bucket that has one of its own.
+    fn identity(&self, _bucket: &str) -> Option<String> {
+        None
+    }
 }
 
 pub enum Opened {

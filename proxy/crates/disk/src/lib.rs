@@ -2,6 +2,7 @@
 //!
 //! Everything that is read back is checked first, so damage costs a miss and never a wrong byte.
 
+mod buckets;
 mod buffers;
 mod config;
 mod drive;
@@ -18,6 +19,7 @@ mod ring;
 mod segments;
 mod space;
 
+pub use buckets::{read_buckets, write_buckets};
 pub use config::Config;
 pub use drive::Drive;
 pub use folder::{Folder, Kind, OpenError, Set};

@@ -124,7 +124,11 @@ impl Batch {
     /// Adds an item to the window, and says whether another may follow it.
     fn add(&self, window: &mut Window, item: Item) -> bool {
         let is_at_hand = item.is_at_hand();
-        let turn = if is_at_hand { None } else { self.feeder.reader.window_turn(self.item_size) };
+        let turn = if is_at_hand {
+            None
+        } else {
+            self.feeder.reader.window_turn(self.items.bucket(), self.item_size)
+        };
         let has_room = is_at_hand || turn.is_some();
         window.push_back((item, turn));
         has_room
@@ -137,7 +141,7 @@ impl Batch {
         window.reserve(positions.len());
         match &self.items {
             Items::Keys { keys, .. } => {
-                let mut reads = feeder.reader.reads(None);
+                let mut reads = feeder.reader.reads(self.items.bucket(), None);
                 for key in &keys[positions] {
                     name.set_key(["", key]);
                     let read = reads.now(Location::Object(&name), || feeder.note_read(name.hash()));

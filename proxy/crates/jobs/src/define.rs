@@ -145,7 +145,8 @@ impl Definer {
             );
         }
         let (owner, identity) = (pending.owner.clone(), pending.identity.clone());
-        let definition = Definition { name, owner, identity, epochs, seed, sampling };
+        let origin = self.reader.origin().identity(&dataset.bucket);
+        let definition = Definition { name, owner, origin, identity, epochs, seed, sampling };
         let now = self.table.clock.now();
         blocking(move || Ok(Job::new(definition, dataset, params, now))).await
     }
@@ -178,7 +179,7 @@ impl Definer {
             prefix: prefix.clone().unwrap_or_default(),
         };
         let freshness = self.reader.freshness();
-        let times = (freshness.since(), freshness.now());
+        let times = (freshness.since(&wanted.bucket), freshness.now());
         self.table.listed.get_or_index(wanted, times, self.indexer.index(request, budget)).await
     }
 }

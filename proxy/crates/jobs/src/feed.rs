@@ -68,7 +68,7 @@ impl Feeder {
     }
 
     pub(crate) fn reads(&self, job: &Job) -> Reads<'_> {
-        self.reader.reads(Some(job.tally.account.clone()))
+        self.reader.reads(&job.dataset.bucket, Some(job.tally.account.clone()))
     }
 
     /// `name` is scratch space in the job's bucket.
@@ -166,7 +166,7 @@ impl Feeder {
         schedule.inspect(|schedule| self.release(job, schedule));
         let room = self.reader.prefetch_room() / self.table.claims.readers();
         let Some(schedule) = schedule.filter(|_| room > 0) else { return };
-        let (at_once, delay) = self.reader.prefetch_pace();
+        let (at_once, delay) = self.reader.prefetch_pace(&job.dataset.bucket);
         let paced = job.tally.pace() as f64 * HORIZON.0.max(HORIZON.1 * delay).as_secs_f64();
         let window = (paced as u64).clamp(*WINDOW.start(), (2 * at_once as u64).max(*WINDOW.end()));
         let window = window.min(room / job.sample_cost.load(Relaxed)).max(1);

@@ -62,6 +62,8 @@ pub(crate) struct Identity {
 pub(crate) struct Definition {
     pub(crate) name: String,
     pub(crate) owner: String,
+    /// Given if its bucket has an origin of its own.
+    pub(crate) origin: Option<String>,
     pub(crate) identity: Identity,
     pub(crate) epochs: Option<u32>,
     pub(crate) seed: u64,
@@ -93,6 +95,7 @@ pub(crate) struct Job {
     pub(crate) name: String,
     pub(crate) log: String,
     pub(crate) owner: String,
+    pub(crate) origin: Option<String>,
     pub(crate) identity: Identity,
     pub(crate) sampling: Sampling,
     pub(crate) dataset: Arc<Dataset>,
@@ -110,7 +113,7 @@ pub(crate) struct Job {
 impl Job {
     /// Blocks, for a large job.
     pub(crate) fn new(definition: Definition, dataset: Arc<Dataset>, params: Given, now: Time) -> Self {
-        let Definition { name, owner, identity, epochs, seed, sampling } = definition;
+        let Definition { name, owner, origin, identity, epochs, seed, sampling } = definition;
         let groups = dataset.groups();
         let shape = JobShape {
             samples: dataset.len() as u32,
@@ -125,6 +128,7 @@ impl Job {
             log: log_name(&name),
             name,
             owner,
+            origin,
             identity,
             sampling,
             facts: Facts::new(shape, groups),

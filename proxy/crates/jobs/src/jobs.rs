@@ -70,8 +70,12 @@ impl Jobs {
         // Every node would hear of each index in a cluster's logs.
         let index_logs = logs.clone().filter(|_| leadership.is_none());
         let samplers = Arc::new(Samplers { policies: policies.clone(), table: table.clone() });
-        let loader =
-            Arc::new(Loader { table: table.clone(), policies, aim: group_aim(tiers.memory_capacity()) });
+        let loader = Arc::new(Loader {
+            table: table.clone(),
+            policies,
+            origin: reader.origin().clone(),
+            aim: group_aim(tiers.memory_capacity()),
+        });
         let journal = Arc::new(Journal { table: table.clone(), logs, leadership, loader });
         let follower = Arc::new(Follower {
             table: table.clone(),

@@ -112,10 +112,11 @@ impl Journal {
             };
             let (loader, ownership) = (self.loader.clone(), self.table.own(&name).await);
             let load = move || {
-                loader.load(&ownership, &frames).inspect(|job| mark_loaded(job, stamp, &frames, true))
+                Ok(loader.load(&ownership, &frames)?.inspect(|job| mark_loaded(job, stamp, &frames, true)))
             };
             match blocking(load).await {
-                Ok(job) => {
+                Ok(None) => self.remove(&self.table.own(&name).await, &name, Writer::Anyone).await?,
+                Ok(Some(job)) => {
                     // The log may end in a torn frame, so nothing may be appended to it.
                     job.saved.lock().room = 0;
                     self.table.replace(&job.log.clone(), Some(Arc::new(job)));

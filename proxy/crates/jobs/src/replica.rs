@@ -146,12 +146,15 @@ impl Replicas {
             }
             (Log::Replaced(stamp, frames), old) => {
                 let load = move || {
-                    this.journal
+                    Ok(this
+                        .journal
                         .loader
-                        .load(&owned, &frames)
-                        .inspect(|job| mark_loaded(job, stamp, &frames, true))
+                        .load(&owned, &frames)?
+                        .inspect(|job| mark_loaded(job, stamp, &frames, true)))
                 };
-                let job = blocking(load).await?;
+                let Some(job) = blocking(load).await? else {
+                    return self.journal.remove(ownership, log, Writer::Anyone).await;
+                };
                 if let Some(old) = old.as_ref().filter(|old| has_outlived(old, &job)) {
                     return give_back(logs, old, Commit::Replace).await;
                 }

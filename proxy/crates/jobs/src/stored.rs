@@ -1,6 +1,6 @@
 //! A job's log. Each frame is a [`Frame`], and the order of variants and of fields is the format.
 //!
-//! It begins with a snapshot: `Definition`, the samples, up to three kept plans, and `Columns`. Each later
+//! It begins with a snapshot: `Definition`, any `Origin`, the samples, up to three kept plans, and `Columns`. Each later
 //! frame is a change: a plan that was frozen, more of a paced one, `Reports`, or the `Status`. Everything here blocks.
 
 use std::borrow::Cow;
@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use awning_core::log::{damaged, decode, encode};
+use awning_core::origin::Origin;
 use awning_core::policy::{Draws, Given, SampleId, StoredPolicies};
 use awning_core::{ObjectName, Result, Version};
 use awning_formats::Layout;
@@ -54,6 +55,8 @@ enum Frame<'a> {
         first: usize,
         list: Vec<Stretch>,
     },
+    /// Of a bucket that has one of its own.
+    Origin(&'a str),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -192,7 +195,9 @@ pub(crate) fn snapshot_frames(job: &Job) -> (Vec<Bytes>, u64) {
             Sampling::Pinned(policy) => StoredSampling::Pinned(policy.stored()),
         },
     };
-    let mut frames = vec![frame(&definition), samples_frame(&job.dataset)];
+    let mut frames = vec![frame(&definition)];
+    frames.extend(job.origin.as_ref().map(|origin| frame(&Frame::Origin(origin))));
+    frames.push(samples_frame(&job.dataset));
     frames.extend(plans.iter().map(|plan| plan_frame(job, plan, true)));
     frames.push(frame(&Frame::Columns(columns)));
     (frames, count)
@@ -237,19 +242,32 @@ pub(crate) fn replay(
 pub(crate) struct Loader {
     pub(crate) table: Arc<JobTable>,
     pub(crate) policies: Arc<dyn Policies>,
+    pub(crate) origin: Arc<dyn Origin>,
     /// For the groups of a tar job that was stored without them.
     pub(crate) aim: u64,
 }
 
 impl Loader {
-    /// Makes a job of a whole log.
-    pub(crate) fn load(&self, ownership: &Ownership, frames: &[Bytes]) -> Result<Job> {
+    /// Makes a job of a whole log. `None` if its bucket's name has been given to another origin since.
+    pub(crate) fn load(&self, ownership: &Ownership, frames: &[Bytes]) -> Result<Option<Job>> {
         let mut rest = frames.iter();
         let mut next = || decode(rest.next().ok_or_else(damaged)?);
         let Frame::Definition { name, owner, hash, run, epochs, seed, sampling } = next()? else {
             return Err(damaged());
         };
-        let dataset = self.dataset(next()?).ok_or_else(damaged)?;
+        let (origin, samples) = match next()? {
+            Frame::Origin(origin) => (Some(origin.to_owned()), next()?),
+            samples => (None, samples),
+        };
+        let dataset = self.dataset(samples).ok_or_else(damaged)?;
+        if origin != self.origin.identity(&dataset.bucket) {
+            tracing::warn!(
+                job = name,
+                bucket = dataset.bucket,
+                "a job is dropped, since its bucket has another origin now"
+            );
+            return Ok(None);
+        }
         let identity = Identity { definition: hash, run: serde_json::from_str(&run).map_err(|_| damaged())? };
         let sampling = match sampling {
             StoredSampling::Follow => Sampling::Follow,
@@ -257,7 +275,7 @@ impl Loader {
             StoredSampling::Pinned(policy) => Sampling::Pinned(self.policies.load(&policy)?),
         };
         let definition =
-            Definition { name: name.into(), owner: owner.into(), identity, epochs, seed, sampling };
+            Definition { name: name.into(), owner: owner.into(), origin, identity, epochs, seed, sampling };
         let job = Job::new(definition, dataset, Given::new(), self.table.clock.now());
         let mut kept = Vec::new();
         loop {
@@ -276,7 +294,7 @@ impl Loader {
             // Keepers find a score only through the index.
             job.dataset.index();
         }
-        Ok(job)
+        Ok(Some(job))
     }
 
     /// It shares the dataset of a job that has the same.

@@ -3,6 +3,7 @@
 //! The parts below know nothing of each other's surroundings. This crate gives them a place for their logs
 //! (`store`), the other nodes (`peers`), and Wasm (`policy`). It also owns what passes through to the origin.
 
+mod added;
 mod answer;
 mod gauges;
 mod leader;
@@ -16,8 +17,10 @@ mod store;
 mod warm;
 mod write;
 
+pub use added::AddedOrigins;
 pub use answer::{admit_peer, serve_peer};
 pub use awning_cluster::{Outlet as PeerOutlet, PREFACE as PEER_PREFACE};
+pub use awning_reader::{PerOrigin, Terms};
 pub use gauges::record_gauges;
 pub use node::{Config, Node};
 pub use status::status;

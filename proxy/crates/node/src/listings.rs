@@ -69,7 +69,7 @@ impl Listings {
         let (bucket, prefix) =
             (request.bucket.clone(), request.param("prefix").unwrap_or_default().to_owned());
         let query = Query { bucket, prefix, params: request.query.clone() };
-        let (since, began) = (freshness.since(), freshness.now());
+        let (since, began) = (freshness.since(&query.bucket), freshness.now());
         let writes = {
             let state = self.0.lock();
             if let Some(page) = state.pages.get(&query).filter(|page| page.checked >= since) {

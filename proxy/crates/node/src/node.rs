@@ -1,13 +1,14 @@
 //! One running cache: how its parts are wired, and the calls that need more than one of them.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::origin::Origin;
 use awning_core::{Clock, Error, ObjectName, Op, Result};
 use awning_jobs::{Caller, Document, JobTable, Jobs, Limits, Request, Route};
-use awning_origin::{PassThrough, Response};
-use awning_reader::{Query, Reader, Served};
+use awning_origin::{Origins, Response};
+use awning_reader::{PerOrigin, Query, Reader, Served, Terms};
 use awning_tiers::{DiskConfig, Source, Tiers};
 use awning_wasm::Policy;
 use bytes::Bytes;
@@ -23,19 +24,16 @@ const UPKEEP: Duration = Duration::from_secs(1);
 const TRIM_EVERY: u64 = 20;
 
 pub struct Config {
-    pub origin: Arc<dyn Origin>,
-    /// `None` for an origin that can only be read.
-    pub pass_through: Option<Arc<dyn PassThrough>>,
-    /// The most requests that the origin takes at once.
-    pub origin_connections: usize,
+    pub origins: Arc<Origins>,
+    pub terms: PerOrigin<Terms>,
+    /// Of the buckets that have origins of their own.
+    pub identities: BTreeMap<String, String>,
     pub memory: u64,
     /// The NUMA node of each partition.
     pub partitions: Vec<awning_numa::Node>,
     pub disk: DiskConfig,
     /// How long a direct read of the disk tier may take. `None` allows none.
     pub lease_time: Option<Duration>,
-    /// `Duration::MAX` never revalidates.
-    pub ttl: Duration,
     /// How far past the TTL an entry may be served while the origin is down.
     pub serve_stale: Duration,
     pub jobs: Limits,
@@ -49,6 +47,7 @@ pub struct Config {
 pub struct Node {
     pub jobs: Jobs,
     pub policies: Arc<Policies>,
+    pub(crate) origins: Arc<Origins>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) reader: Arc<Reader>,
     pub(crate) forwarder: Arc<Forwarder>,
@@ -77,12 +76,11 @@ impl Node {
         let logs = config.store.logs();
         let peers = config.store.cluster().map(|cluster| Arc::new(Peers { cluster }));
         let reader = Arc::new(Reader::new(awning_reader::Config {
-            origin: config.origin,
-            connections: config.origin_connections,
+            origin: config.origins.clone(),
+            terms: config.terms,
             tiers: tiers.clone(),
             peers: peers.clone().map(|peers| peers as _),
             clock,
-            ttl: config.ttl,
             serve_stale: config.serve_stale,
         }));
         let policies = Arc::new(Policies::new(tiers.clone(), logs.clone(), peers.clone(), faults));
@@ -100,13 +98,43 @@ impl Node {
         .await?;
         policies.start(config.policy, config.policy_is_given).await?;
 
-        let forwarder =
-            Forwarder::new(config.pass_through, reader.clone(), tiers.clone(), peers.clone(), table.clone());
-        let node = Arc::new(Self { jobs, policies, tiers, reader, forwarder, peers });
+        let forwarder = Forwarder::new(
+            config.origins.clone(),
+            reader.clone(),
+            tiers.clone(),
+            peers.clone(),
+            table.clone(),
+        );
+        let node =
+            Arc::new(Self { jobs, policies, origins: config.origins, tiers, reader, forwarder, peers });
+        let drives: Vec<_> = node.tiers.drives().map(|(drive, _)| drive.path.clone()).collect();
+        for drive in drives {
+            node.drop_moved_buckets(&drive, &config.identities).await?;
+        }
         node.join_cluster().await?;
         tokio::spawn(node.policies.clone().fall_back_after(heard_faults));
         tokio::spawn(node.clone().keep_up());
         Ok(node)
+    }
+
+    /// Forgets what a drive holds of the buckets whose names stood for other origins in its last run.
+    async fn drop_moved_buckets(&self, drive: &Path, now: &BTreeMap<String, String>) -> Result<()> {
+        let before = awning_disk::read_buckets(drive).map_err(Error::internal)?;
+        if before == *now {
+            return Ok(());
+        }
+        let names: BTreeSet<_> = before.keys().chain(now.keys()).collect();
+        for name in names.into_iter().filter(|&name| before.get(name) != now.get(name)) {
+            let entries = self.reader.forget_prefix(&format!("{name}/")).await?;
+            if entries > 0 {
+                tracing::warn!(
+                    bucket = name,
+                    entries,
+                    "entries are dropped, since their bucket has another origin now"
+                );
+            }
+        }
+        awning_disk::write_buckets(drive, now.clone()).map_err(Error::internal)
     }
 
     async fn join_cluster(self: &Arc<Self>) -> Result<()> {

@@ -98,6 +98,7 @@ pub async fn status(node: &Arc<Node>) -> Result<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "tiers": Value::from_iter(tiers),
         "partitions": Value::from_iter(partitions),
+        "buckets": node.origins.statuses(),
         "drives": Value::from_iter(drives),
         "policy": node.policies.status(),
         "shadow": node.policies.shadow(),

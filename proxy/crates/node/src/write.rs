@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::{Effect, Error, ObjectName, Op, Result, spawn, to_the_end};
+use awning_core::{Effect, ObjectName, Op, Result, spawn, to_the_end};
 use awning_jobs::JobTable;
 use awning_origin::{PassThrough, Payload, Request, Response, xml};
 use awning_reader::Reader;
@@ -22,7 +22,7 @@ fn names(changed: &Changed) -> Vec<ObjectName> {
 }
 
 pub(crate) struct Forwarder {
-    origin: Option<Arc<dyn PassThrough>>,
+    origin: Arc<dyn PassThrough>,
     reader: Arc<Reader>,
     tiers: Arc<Tiers>,
     peers: Option<Arc<Peers>>,
@@ -32,7 +32,7 @@ pub(crate) struct Forwarder {
 
 impl Forwarder {
     pub(crate) fn new(
-        origin: Option<Arc<dyn PassThrough>>,
+        origin: Arc<dyn PassThrough>,
         reader: Arc<Reader>,
         tiers: Arc<Tiers>,
         peers: Option<Arc<Peers>>,
@@ -42,13 +42,11 @@ impl Forwarder {
     }
 
     pub(crate) async fn forward(self: &Arc<Self>, request: Request) -> Result<Response> {
-        let Some(origin) = self.origin.clone() else {
-            return Err(Error::not_implemented(format!("The origin does not take {}.", request.op.name())));
-        };
+        let origin = &self.origin;
         let bucket = request.bucket.clone();
         let changed = match (request.op.effect(), &request.body) {
             (Effect::Reads, _) if matches!(request.op, Op::ListObjects | Op::ListObjectsV2) => {
-                return self.listings.list(&*origin, self.reader.freshness(), request).await;
+                return self.listings.list(&**origin, self.reader.freshness(), request).await;
             }
             (Effect::Reads | Effect::Stages, _) => return origin.send(request).await,
             (Effect::ChangesObject, _) => Changed::Objects { bucket, keys: vec![request.key.clone()] },
@@ -60,15 +58,10 @@ impl Forwarder {
                 Changed::Prefix { bucket, prefix: String::new() }
             }
         };
-        to_the_end(self.clone().write(origin, request, changed)).await
+        to_the_end(self.clone().write(request, changed)).await
     }
 
-    async fn write(
-        self: Arc<Self>,
-        origin: Arc<dyn PassThrough>,
-        request: Request,
-        changed: Changed,
-    ) -> Result<Response> {
+    async fn write(self: Arc<Self>, request: Request, changed: Changed) -> Result<Response> {
         let writing = self.tiers.keep_off_disk(&names(&changed));
         if self.peers.as_ref().is_none_or(|peers| peers.cluster.is_leased()) {
             self.forget_here(&changed).await?;
@@ -77,7 +70,7 @@ impl Forwarder {
             self.forget_everywhere(&changed).await?;
         }
         // A copy or a completion sends its 200 at once, and commits before the end of the body.
-        let outcome = match origin.send(request).await {
+        let outcome = match self.origin.send(request).await {
             Ok(mut response) => {
                 response.bytes().await.map(|body| Response::new(response.status, response.headers, body))
             }

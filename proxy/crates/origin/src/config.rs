@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[derive(Clone)]
 pub struct Config {
     /// A directory, `s3://`, or an HTTP or HTTPS endpoint.
     pub location: String,
@@ -31,3 +32,14 @@ pub enum Addressing {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct OpenError(pub(crate) String);
+
+impl OpenError {
+    pub(crate) fn unknown_option(name: &str) -> Self {
+        Self(format!("its kind of store has no option {name:?}"))
+    }
+}
+
+/// An empty one counts as not set.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

@@ -1,14 +1,16 @@
 //! Requests and responses, in S3's terms but without a URL, since URL types normalise keys.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use awning_core::origin::ByteStream;
-use awning_core::{Error, ObjectName, Op, Result};
+use awning_core::{Error, ObjectName, Op, RangeSpec, Result, encode_path, encode_query};
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, IntoHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 /// The most that is read of a reply that is not an object. A page of the longest keys is under half.
@@ -33,7 +35,8 @@ pub enum Payload {
     /// Can be sent again.
     Whole(Bytes),
     /// Yields its last bytes only once the whole upload is verified, so a failed one is never complete.
-    Stream { length: u64, bytes: ByteStream, trailer: Option<Trailer> },
+    /// The lock only lets threads share a reference to the request.
+    Stream { length: u64, bytes: Mutex<ByteStream>, trailer: Option<Trailer> },
 }
 
 impl Payload {
@@ -64,6 +67,48 @@ impl Request {
 
     pub fn param(&self, name: &str) -> Option<&str> {
         self.query.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn take_body(&mut self) -> Payload {
+        std::mem::replace(&mut self.body, Payload::Whole(Bytes::new()))
+    }
+
+    /// Its body, if that is not an object.
+    pub(crate) fn document(&self) -> &[u8] {
+        match &self.body {
+            Payload::Whole(bytes) => bytes,
+            Payload::Stream { .. } => &[],
+        }
+    }
+
+    pub(crate) fn part_number(&self) -> Result<u32> {
+        let number = self.param("partNumber").and_then(|number| number.parse().ok());
+        number
+            .filter(|number| (1..=10_000).contains(number))
+            .ok_or_else(|| Error::new(400, "InvalidArgument", "partNumber must be from 1 to 10000."))
+    }
+
+    pub fn set_copy_source(&mut self, bucket: &str, key: &str, version: Option<&str>) -> Result<()> {
+        let version = version.map(|id| format!("?versionId={}", encode_query(id))).unwrap_or_default();
+        let value = format!("{bucket}/{}{version}", encode_path(key));
+        self.headers.insert("x-amz-copy-source", HeaderValue::try_from(value).map_err(Error::internal)?);
+        Ok(())
+    }
+
+    pub(crate) fn copy_source_range(&self, size: u64) -> Result<Range<u64>> {
+        match self
+            .headers
+            .get("x-amz-copy-source-range")
+            .map(|it| it.to_str().ok().and_then(RangeSpec::parse))
+        {
+            None => Ok(0..size),
+            Some(Some(RangeSpec::From { first, last: Some(last) })) if last < size => Ok(first..last + 1),
+            Some(_) => Err(Error::new(
+                400,
+                "InvalidArgument",
+                "The range must be bytes=first-last within the source.",
+            )),
+        }
     }
 }
 

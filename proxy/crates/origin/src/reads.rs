@@ -123,7 +123,7 @@ impl Origin for Endpoint {
 }
 
 /// A range of a whole object's body.
-fn cut(body: ByteStream, range: Range<u64>) -> ByteStream {
+pub(crate) fn cut(body: ByteStream, range: Range<u64>) -> ByteStream {
     let mut offset = 0;
     let placed = body.map_ok(move |bytes: Bytes| {
         let start = offset;

@@ -1,12 +1,16 @@
 //! The few S3 documents that Awning reads, and a writer for those it makes. All others pass unread.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use awning_core::origin::{Listed, Page};
 use awning_core::{Error, Meta, Result};
 use http::{HeaderMap, StatusCode};
 use percent_encoding::percent_decode_str;
+use quick_xml::escape::unescape;
+use quick_xml::events::Event;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use time::OffsetDateTime;
@@ -43,18 +47,20 @@ impl Writer {
     }
 
     pub fn text(&mut self, name: &str, text: impl Display) -> &mut Self {
-        self.group(name, |writer| {
-            for char in text.to_string().chars() {
-                match char {
-                    '<' => writer.0.push_str("&lt;"),
-                    '>' => writer.0.push_str("&gt;"),
-                    '&' => writer.0.push_str("&amp;"),
-                    // A parser would turn a raw carriage return into a line feed.
-                    ..' ' => _ = write!(writer.0, "&#x{:X};", u32::from(char)),
-                    _ => writer.0.push(char),
-                }
+        self.group(name, |writer| writer.escape(&text.to_string()))
+    }
+
+    fn escape(&mut self, text: &str) {
+        for char in text.chars() {
+            match char {
+                '<' => self.0.push_str("&lt;"),
+                '>' => self.0.push_str("&gt;"),
+                '&' => self.0.push_str("&amp;"),
+                // A parser would turn a raw carriage return into a line feed.
+                ..' ' => _ = write!(self.0, "&#x{:X};", u32::from(char)),
+                _ => self.0.push(char),
             }
-        })
+        }
     }
 
     /// `seconds` since 1970.
@@ -134,6 +140,10 @@ pub struct Delete {
 pub struct Keyed {
     #[serde(rename = "Key")]
     pub key: String,
+    #[serde(rename = "VersionId")]
+    pub(crate) version: Option<String>,
+    #[serde(rename = "ETag")]
+    pub(crate) etag: Option<String>,
 }
 
 impl Delete {
@@ -144,6 +154,97 @@ impl Delete {
         }
         Ok(delete)
     }
+}
+
+/// The reply to `DeleteObjects`.
+pub(crate) fn deleted(outcomes: impl IntoIterator<Item = (String, Result<()>)>, is_quiet: bool) -> String {
+    Writer::document("DeleteResult", |xml| {
+        for (key, outcome) in outcomes {
+            match outcome {
+                Ok(()) if is_quiet => continue,
+                Ok(()) => xml.group("Deleted", |xml| _ = xml.text("Key", key)),
+                Err(error) => xml.group("Error", |xml| {
+                    xml.text("Key", key).text("Code", error.code()).text("Message", error.message());
+                }),
+            };
+        }
+    })
+}
+
+/// The reply to a copy. `modified` is in seconds since 1970.
+pub(crate) fn copied(root: &str, modified: u64, etag: &str) -> String {
+    Writer::document(root, |xml| _ = xml.date("LastModified", modified).text("ETag", etag))
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Part {
+    #[serde(rename = "PartNumber")]
+    pub(crate) number: u32,
+    #[serde(rename = "ETag")]
+    pub(crate) etag: String,
+}
+
+/// The body of `CompleteMultipartUpload`.
+pub(crate) fn parts(document: &[u8]) -> Result<Vec<Part>> {
+    #[derive(Deserialize)]
+    struct Parts {
+        #[serde(rename = "Part")]
+        parts: Vec<Part>,
+    }
+    let Parts { parts } = parse(document)?;
+    if !parts.is_sorted_by(|one, next| one.number < next.number) {
+        return Err(Error::new(400, "InvalidPartOrder", "The parts must be listed in ascending order."));
+    }
+    Ok(parts)
+}
+
+/// An element that holds only text: its name, that text, and where the text lies.
+type Leaf<'a> = (&'a str, Cow<'a, str>, Range<usize>);
+
+fn leaves(document: &str) -> Result<Vec<Leaf<'_>>> {
+    let malformed =
+        |error: quick_xml::Error| Error::bad_gateway(format!("The origin's XML is malformed: {error}"));
+    let mut reader = quick_xml::Reader::from_str(document);
+    let mut leaves = Vec::new();
+    let mut start = None;
+    loop {
+        let before = reader.buffer_position() as usize;
+        match reader.read_event().map_err(malformed)? {
+            Event::Start(_) => start = Some(reader.buffer_position() as usize),
+            Event::Empty(_) | Event::CData(_) => start = None,
+            Event::End(_) if let Some(start) = start.take() => {
+                let name =
+                    document[before..reader.buffer_position() as usize].trim_matches(['<', '/', '>', ' ']);
+                let text = unescape(&document[start..before]).map_err(|error| malformed(error.into()))?;
+                leaves.push((name, text, start..before));
+            }
+            Event::Eof => return Ok(leaves),
+            _ => {}
+        }
+    }
+}
+
+/// The texts of a reply's elements with these names.
+pub(crate) fn texts(document: &[u8], names: &[&str]) -> Result<Vec<String>> {
+    let document = String::from_utf8_lossy(document);
+    let leaves = leaves(document.trim_start_matches('\u{feff}'))?.into_iter();
+    Ok(leaves.filter(|(name, ..)| names.contains(name)).map(|(_, text, _)| text.into_owned()).collect())
+}
+
+/// The reply with new texts. `change` is given each element's name and text.
+pub(crate) fn rewrite(document: &[u8], change: impl Fn(&str, &str) -> Option<String>) -> Result<String> {
+    let document = String::from_utf8_lossy(document);
+    let document = document.trim_start_matches('\u{feff}');
+    let mut writer = Writer(String::new());
+    let mut copied = 0;
+    for (name, text, place) in leaves(document)? {
+        if let Some(text) = change(name, &text) {
+            writer.0.push_str(&document[copied..place.start]);
+            writer.escape(&text);
+            copied = place.end;
+        }
+    }
+    Ok(writer.0 + &document[copied..])
 }
 
 /// The reply to `ListBuckets`.
@@ -168,18 +269,30 @@ struct Bucket {
 }
 
 impl Buckets {
-    /// Writes the reply again, with only some of its buckets.
-    pub fn filter(document: &[u8], keep: impl Fn(&str) -> bool) -> Result<String> {
-        let Self { buckets, continuation_token } = parse_reply(document)?;
-        Ok(Writer::document("ListAllMyBucketsResult", |xml| {
+    pub fn parse(document: &[u8]) -> Result<Self> {
+        parse_reply(document)
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.buckets.items.retain(|bucket| keep(&bucket.name));
+    }
+
+    pub(crate) fn add<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        let bucket =
+            |name: &String| Bucket { name: name.clone(), creation_date: "1970-01-01T00:00:00.000Z".into() };
+        self.buckets.items.extend(names.map(bucket));
+        self.buckets.items.sort_by(|one, other| one.name.cmp(&other.name));
+    }
+
+    pub fn write(&self) -> String {
+        Writer::document("ListAllMyBucketsResult", |xml| {
             xml.group("Buckets", |xml| {
-                for Bucket { name, creation_date } in buckets.items.iter().filter(|bucket| keep(&bucket.name))
-                {
+                for Bucket { name, creation_date } in &self.buckets.items {
                     xml.group("Bucket", |xml| _ = xml.text("Name", name).text("CreationDate", creation_date));
                 }
             });
-            continuation_token.iter().for_each(|token| _ = xml.text("ContinuationToken", token));
-        }))
+            self.continuation_token.iter().for_each(|token| _ = xml.text("ContinuationToken", token));
+        })
     }
 }
 
@@ -197,6 +310,13 @@ mod tests {
         });
         let parsed = Delete::parse(document.as_bytes()).unwrap();
         assert_eq!(parsed.objects.iter().map(|object| object.key.as_str()).collect::<Vec<_>>(), keys);
+    }
+
+    #[test]
+    fn only_the_texts_that_are_changed_are_written_anew() {
+        let document = b"<R><P><P>p/a&amp;b</P></P><E/><Key> p/&#xD;</Key><N></N></R>";
+        let changed = rewrite(document, |name, text| (name != "N").then(|| text.replace("p/", "<")));
+        assert_eq!(changed.unwrap(), "<R><P><P>&lt;a&amp;b</P></P><E/><Key> &lt;&#xD;</Key><N></N></R>");
     }
 
     #[test]

@@ -110,7 +110,7 @@ impl RangeSource {
         self.payer.charge(1, 0);
         match self.origin.get(&self.version, range.clone()).await {
             Ok(body) => {
-                self.store.pacing.note_reply(began);
+                self.store.pacing(self.version.name.bucket()).note_reply(began);
                 self.store.versions.vouch(&self.version, asked);
                 Ok(Download::new(body, range, self.payer.clone()))
             }

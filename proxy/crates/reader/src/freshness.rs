@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use awning_core::{Clock, Time, nanos};
 use awning_tiers::{BLOCK, Data};
 
+use crate::PerOrigin;
+
 /// What is about to be read is renewed this long before it expires, or a quarter of the TTL if that is less.
 const RENEWED_AHEAD: Duration = Duration::from_secs(30);
 
@@ -38,7 +40,7 @@ pub(crate) struct Want {
 
 pub struct Freshness {
     pub(crate) clock: Clock,
-    pub(crate) ttl: Time,
+    ttls: PerOrigin<Time>,
     /// An entry checked before this may have missed an invalidation, whatever the TTL.
     floor: AtomicU64,
     /// The end of the node's lease in a cluster.
@@ -46,9 +48,14 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    pub(crate) fn new(clock: Clock, ttl: Duration, needs_lease: bool) -> Self {
+    pub(crate) fn new(clock: Clock, ttls: PerOrigin<Time>, needs_lease: bool) -> Self {
         let trusted_until = if needs_lease { 0 } else { Time::MAX };
-        Self { clock, ttl: nanos(ttl), floor: 1.into(), trusted_until: trusted_until.into() }
+        Self { clock, ttls, floor: 1.into(), trusted_until: trusted_until.into() }
+    }
+
+    #[inline]
+    pub(crate) fn ttl(&self, bucket: &str) -> Time {
+        *self.ttls.of(bucket)
     }
 
     #[inline]
@@ -63,30 +70,30 @@ impl Freshness {
 
     /// What the origin vouched for at this time or later may answer a read that begins now.
     #[inline]
-    pub fn since(&self) -> Time {
+    pub fn since(&self, bucket: &str) -> Time {
         let now = self.now();
         if now > self.trusted_until.load(SeqCst) {
             now
         } else {
-            now.saturating_sub(self.ttl).max(self.floor())
+            now.saturating_sub(self.ttl(bucket)).max(self.floor())
         }
     }
 
     #[inline]
-    pub(crate) fn want(&self, need: Need) -> Want {
-        Want { need, since: self.since(), is_local: false, is_ranged: false }
+    pub(crate) fn want(&self, bucket: &str, need: Need) -> Want {
+        Want { need, since: self.since(bucket), is_local: false, is_ranged: false }
     }
 
     /// The same for a read that is planned, and may begin only some time from now.
-    pub(crate) fn since_ahead(&self) -> Time {
-        let margin = (self.ttl / 4).min(nanos(RENEWED_AHEAD));
-        self.since().max(self.now().saturating_add(margin).saturating_sub(self.ttl))
+    pub(crate) fn since_ahead(&self, bucket: &str) -> Time {
+        let margin = (self.ttl(bucket) / 4).min(nanos(RENEWED_AHEAD));
+        self.since(bucket).max(self.now().saturating_add(margin).saturating_sub(self.ttl(bucket)))
     }
 
     /// If so, no object that was fetched ahead of a read can answer it.
-    pub(crate) fn checks_every_read(&self) -> bool {
+    pub(crate) fn checks_every_read(&self, bucket: &str) -> bool {
         let until = self.trusted_until.load(SeqCst);
-        self.ttl == 0 || (until != Time::MAX && self.now() > until)
+        self.ttl(bucket) == 0 || (until != Time::MAX && self.now() > until)
     }
 
     /// This node may have missed invalidations, so all that it holds must be revalidated.

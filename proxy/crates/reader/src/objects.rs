@@ -1,7 +1,6 @@
 //! Finds an object's current version: in the cache, by revalidating it, or with one request to the origin.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -54,7 +53,6 @@ pub(crate) struct Objects {
     revalidator: Revalidator,
     /// How far past the TTL an entry may be served while the origin is down.
     serve_stale: Time,
-    origin_failed_at: AtomicU64,
 }
 
 impl Objects {
@@ -64,7 +62,6 @@ impl Objects {
             origin,
             store,
             serve_stale: nanos(serve_stale),
-            origin_failed_at: AtomicU64::new(0),
         }
     }
 
@@ -107,14 +104,17 @@ impl Objects {
         let freshness = &self.store.freshness;
         let now = freshness.now();
         // The owner's floor is the one that counts for its entries, so this node's own is left out.
-        let since =
-            if want.since == freshness.floor() { now.saturating_sub(freshness.ttl) } else { want.since };
-        let max_age = if freshness.checks_every_read() { 0 } else { now.saturating_sub(since) };
+        let since = if want.since == freshness.floor() {
+            now.saturating_sub(freshness.ttl(name.bucket()))
+        } else {
+            want.since
+        };
+        let max_age = if freshness.checks_every_read(name.bucket()) { 0 } else { now.saturating_sub(since) };
         Some(Pending::asked(peers.ask_for_object(name, want.need, max_age)?, now, None))
     }
 
     pub(crate) fn prefetch(self: &Arc<Self>, name: &ObjectName, want: Want, payer: &Payer) {
-        if self.store.freshness.checks_every_read() {
+        if self.store.freshness.checks_every_read(name.bucket()) {
             return;
         }
         match self.fresh(name, name.hash(), want) {
@@ -192,7 +192,7 @@ impl Objects {
     }
 
     async fn fill(self: Arc<Self>, name: ObjectName, want: Want, permit: FillPermit, payer: Payer) {
-        let turn = self.store.prefetch_turn(&permit).await;
+        let turn = self.store.prefetch_turn(name.bucket(), &permit).await;
         if permit.is_unwanted() {
             return;
         }
@@ -253,7 +253,7 @@ impl Objects {
         loop {
             let opened = match self.request(errand, usable.map(Data::meta)).await {
                 Err(error) if error.is_transient() => {
-                    self.origin_failed_at.store(self.store.freshness.now(), Relaxed);
+                    self.store.traffic.of(name.bucket()).failed_at.store(self.store.freshness.now(), Relaxed);
                     let stale = usable.filter(|data| self.may_serve_stale(data, want));
                     return stale.cloned().map(Fetched::Unchanged).ok_or(error);
                 }
@@ -287,7 +287,7 @@ impl Objects {
     }
 
     async fn holds_without_asking(&self, name: &ObjectName, data: &Data, want: Want, began: Time) -> bool {
-        let failed_at = self.origin_failed_at.load(Relaxed);
+        let failed_at = self.store.traffic.of(name.bucket()).failed_at.load(Relaxed);
         let is_outage = failed_at > 0 && began < failed_at + nanos(OUTAGE);
         // Another fill may have ended since the read looked.
         data.checked() >= want.since
@@ -333,7 +333,7 @@ impl Objects {
             Opened::Unchanged => Reply::Unchanged,
             Opened::Unsized(_) => Reply::Unsized,
             Opened::Sized { meta, body } => {
-                self.store.pacing.note_reply(asked);
+                self.store.pacing(name.bucket()).note_reply(asked);
                 Reply::Version(meta, Some(body))
             }
         })

@@ -201,7 +201,11 @@ impl Parts {
         let end = run.last().map_or(0, |part| part.range.end);
         let source = self.source(&run[0].span.version);
         // A reply that is open holds a connection, which those who have a turn may be waiting for.
-        let _turn = if download.is_none() { self.store.prefetch_turn(&run[0].permit).await } else { None };
+        let _turn = if download.is_none() {
+            self.store.prefetch_turn(run[0].span.version.name.bucket(), &run[0].permit).await
+        } else {
+            None
+        };
         tracing::debug!(object = %source.version.name, start = run[0].range.start, end, "a fill of parts begins");
         let mut failure: Option<Error> = None;
         for mut part in run.into_iter().filter(|part| !part.permit.is_unwanted()) {
@@ -225,7 +229,7 @@ impl Parts {
             decoding.decoder.decode(self.source(&span.version), span.range.clone(), decoding.rows_per_part);
         let this = self.clone();
         spawn(async move {
-            let _turn = this.store.prefetch_turn(&run[0].permit).await;
+            let _turn = this.store.prefetch_turn(run[0].span.version.name.bucket(), &run[0].permit).await;
             if run.iter().all(|part| part.permit.is_unwanted()) {
                 return;
             }

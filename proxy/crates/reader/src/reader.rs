@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use awning_core::origin::Origin;
-use awning_core::{Clock, Error, ObjectName, Result, Time, Version, same_etag};
+use awning_core::{Clock, Error, ObjectName, Result, Time, Version, nanos, same_etag};
 use awning_tiers::{Admission, BLOCK, Data, Source, Tiers};
 use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
@@ -18,20 +18,17 @@ use crate::reads::confirm;
 use crate::serve::{serve, whole};
 use crate::store::{Kind, Purpose, Store};
 use crate::{
-    Account, Answer, Bypass, Found, Freshness, Intent, Location, Need, Outcome, Peers, Query, RangeSource,
-    Reads, Served, Span,
+    Account, Answer, Bypass, Found, Freshness, Intent, Location, Need, Outcome, Peers, PerOrigin, Query,
+    RangeSource, Reads, Served, Span, Terms,
 };
 
 pub struct Config {
     pub origin: Arc<dyn Origin>,
-    /// The most requests that the origin takes at once.
-    pub connections: usize,
+    pub terms: PerOrigin<Terms>,
     pub tiers: Arc<Tiers>,
     /// With peers, nothing is fresh until `Freshness::trust_until` says so.
     pub peers: Option<Arc<dyn Peers>>,
     pub clock: Clock,
-    /// `Duration::MAX` never revalidates.
-    pub ttl: Duration,
     /// How far past the TTL an entry may be served while the origin is down.
     pub serve_stale: Duration,
 }
@@ -45,8 +42,9 @@ const NOBODY: &Payer = &Payer(None);
 
 impl Reader {
     pub fn new(config: Config) -> Self {
-        let freshness = Freshness::new(config.clock, config.ttl, config.peers.is_some());
-        let store = Arc::new(Store::new(config.tiers, freshness, config.peers, config.connections));
+        let freshness =
+            Freshness::new(config.clock, config.terms.map(|terms| nanos(terms.ttl)), config.peers.is_some());
+        let store = Arc::new(Store::new(config.tiers, freshness, config.peers, &config.terms));
         Self { objects: Arc::new(Objects::new(config.origin, store.clone(), config.serve_stale)), store }
     }
 
@@ -58,16 +56,19 @@ impl Reader {
         &self.objects.origin
     }
 
-    /// Begins reads of any locations. Their fills are charged to `account`.
-    pub fn reads(&self, account: Option<Arc<Account>>) -> Reads<'_> {
-        Reads::new(&self.objects, &Payer(account))
+    /// Begins reads of any locations in a bucket. Their fills are charged to `account`.
+    pub fn reads(&self, bucket: &str, account: Option<Arc<Account>>) -> Reads<'_> {
+        Reads::new(&self.objects, bucket, &Payer(account))
     }
 
     /// An object, as a client asks for it. `spend` is as for `Reads::now`, and is given the name's hash.
     #[inline]
     pub async fn get(&self, name: &ObjectName, query: &Query, spend: impl FnOnce(u64)) -> Result<Served> {
         let hash = name.hash();
-        let want = Want { is_ranged: query.range.is_some(), ..self.store.freshness.want(query.need()) };
+        let want = Want {
+            is_ranged: query.range.is_some(),
+            ..self.store.freshness.want(name.bucket(), query.need())
+        };
         match self.objects.begin(name, hash, want, NOBODY, || spend(hash)) {
             // The usual hit, which needs none of the steps that can wait.
             Pending::Hit(data) if query.is_plain() && data.is_whole() => {
@@ -87,7 +88,7 @@ impl Reader {
         spend: impl FnOnce(),
     ) -> Result<Outcome> {
         let freshness = &self.store.freshness;
-        let since = freshness.since().max(freshness.now().saturating_sub(max_age));
+        let since = freshness.since(name.bucket()).max(freshness.now().saturating_sub(max_age));
         let want = Want { need, since, is_local: true, is_ranged: false };
         let found = match self.objects.begin(name, name.hash(), want, NOBODY, spend) {
             Pending::Hit(data) => Found::new(data, Source::Hit),
@@ -157,14 +158,14 @@ impl Reader {
     }
 
     /// How many prefetches run at once, and how long the origin takes to answer one.
-    pub fn prefetch_pace(&self) -> (usize, Duration) {
-        (self.store.pacing.turns(), self.store.pacing.delay())
+    pub fn prefetch_pace(&self, bucket: &str) -> (usize, Duration) {
+        (self.store.pacing(bucket).turns(), self.store.pacing(bucket).delay())
     }
 
     /// The right to ask for this many bytes ahead of the ones that a client is being sent. Without it, the
     /// later items of many batches would take the memory that their first items are waiting for.
-    pub fn window_turn(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
-        self.store.transit.window_turn(bytes)
+    pub fn window_turn(&self, bucket: &str, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        self.store.transit.window_turn(&self.store.traffic.of(bucket).windows, bytes)
     }
 
     /// The nearest tier that has the first of these bytes or rows of a span, if any has.
@@ -251,17 +252,24 @@ impl Reader {
     /// The entries on disk that make up an object or a whole span, if all of its current version is there.
     /// What only memory holds, by itself or within `group`, is offered to the disk for the next time.
     pub async fn on_disk(&self, location: Location<'_>, group: Option<&Span>) -> Option<Vec<Data>> {
-        let want = Want { is_local: true, ..self.store.freshness.want(Need::Headers) };
+        let want = |name: &ObjectName| Want {
+            is_local: true,
+            ..self.store.freshness.want(name.bucket(), Need::Headers)
+        };
         let name = match location {
             Location::Object(name) => name,
             Location::Within { span, .. } => {
                 let stored = self.parts_on_disk(&span, group).filter(|_| span.decoding.is_none())?;
-                return confirm(&self.objects, &span.version, want, NOBODY, None).await.ok().map(|()| stored);
+                return confirm(&self.objects, &span.version, want(&span.version.name), NOBODY, None)
+                    .await
+                    .ok()
+                    .map(|()| stored);
             }
         };
         let tiers = &self.store.tiers;
         tiers.object(name, name.hash())?;
-        let Outcome::Found(Found { data: head, .. }) = self.objects.find(name, want, NOBODY).await.ok()?
+        let Outcome::Found(Found { data: head, .. }) =
+            self.objects.find(name, want(name), NOBODY).await.ok()?
         else {
             return None;
         };

@@ -62,13 +62,13 @@ pub struct Delivery {
 }
 
 impl<'a> Reads<'a> {
-    pub(crate) fn new(objects: &'a Arc<Objects>, payer: &Payer) -> Self {
-        let want = objects.store.freshness.want(Need::Bytes);
+    pub(crate) fn new(objects: &'a Arc<Objects>, bucket: &str, payer: &Payer) -> Self {
+        let want = objects.store.freshness.want(bucket, Need::Bytes);
         Self {
             objects,
             parts: objects.parts(payer),
             want,
-            ageing: objects.store.freshness.since_ahead(),
+            ageing: objects.store.freshness.since_ahead(bucket),
             missing: Vec::new(),
         }
     }
@@ -98,7 +98,9 @@ impl<'a> Reads<'a> {
     /// For bytes that are cached, since no request for them will vouch for their version.
     fn renew_ahead(&self, span: &Span, wanted: &Range<u64>) {
         let store = &self.parts.store;
-        if store.freshness.checks_every_read() || store.versions.is_vouched(&span.version, self.ageing) {
+        if store.freshness.checks_every_read(span.version.name.bucket())
+            || store.versions.is_vouched(&span.version, self.ageing)
+        {
             return;
         }
         let part = span.part(span.parts_of(wanted).start);

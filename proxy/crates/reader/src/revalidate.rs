@@ -43,7 +43,7 @@ impl Revalidator {
     /// Says whether a listing renewed the object. If not, the caller asks for the object itself.
     pub(crate) async fn renew(&self, name: &ObjectName, stale: &Data, want: Want) -> bool {
         let freshness = &self.store.freshness;
-        if freshness.checks_every_read() || want.since > freshness.since_ahead() {
+        if freshness.checks_every_read(name.bucket()) || want.since > freshness.since_ahead(name.bucket()) {
             return false;
         }
         let new = || {
@@ -51,8 +51,11 @@ impl Revalidator {
             Ok::<_, ()>(Arc::new(Bucket { origin, store, sweeps: Mutex::default(), progress: Notify::new() }))
         };
         let Ok(bucket) = self.buckets.get_or_insert_with(name.bucket(), new) else { return false };
-        let is_flood =
-            bucket.sweeps.lock().note_stale(freshness.now(), freshness.ttl, self.store.pacing.delay());
+        let is_flood = bucket.sweeps.lock().note_stale(
+            freshness.now(),
+            freshness.ttl(name.bucket()),
+            self.store.pacing(name.bucket()).delay(),
+        );
         let deadline = freshness.now() + nanos(LONGEST_WAIT);
         let mut has_swept = false;
         loop {
@@ -102,7 +105,7 @@ impl Bucket {
         let mut total = 0;
         loop {
             let (began, asked) = (freshness.now(), Instant::now());
-            let ageing = began.saturating_sub(freshness.ttl / 2).max(freshness.floor());
+            let ageing = began.saturating_sub(freshness.ttl(bucket) / 2).max(freshness.floor());
             let mut page = self.origin.list(bucket, "", PageStart::After(&after)).await?;
             let mut found =
                 Yield { listed: page.objects.len(), cached: 0, renewed: 0, took: asked.elapsed() };
@@ -117,7 +120,7 @@ impl Bucket {
                 }
             }
             total += found.renewed;
-            self.sweeps.lock().note_page(&found, self.store.pacing.delay(), freshness.now());
+            self.sweeps.lock().note_page(&found, self.store.pacing(bucket).delay(), freshness.now());
             self.progress.notify_waiters();
             match page.objects.pop() {
                 Some(last)

@@ -131,7 +131,7 @@ pub(crate) async fn serve(
             Ok(answer) => match Box::pin(in_blocks(objects, name, payer, found, answer)).await {
                 // The version has been forgotten, and nothing was sent yet.
                 Err(error) if error.is_version_gone() => {
-                    want = Want { need: Need::Headers, since: freshness.since(), ..want }
+                    want = Want { need: Need::Headers, since: freshness.since(name.bucket()), ..want }
                 }
                 served => return served.map(Served::Object),
             },

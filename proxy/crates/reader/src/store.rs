@@ -11,11 +11,12 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, SemaphorePermit};
 use crate::account::Payer;
 use crate::fills::{Fill, FillPermit, Fills};
 use crate::history::History;
+use crate::origins::Traffic;
 use crate::pacing::Pacing;
 use crate::spill::Spill;
 use crate::transit::Transit;
 use crate::versions::Versions;
-use crate::{Found, Freshness, Intent, Outcome, Peers};
+use crate::{Found, Freshness, Intent, Outcome, Peers, PerOrigin, Terms};
 
 /// How long an object's fill waits for memory in transit before its reads go to the origin themselves.
 pub(crate) const TRANSIT_WAIT: Duration = Duration::from_secs(1);
@@ -53,7 +54,7 @@ pub(crate) struct Store {
     pub(crate) versions: Versions,
     pub(crate) peers: Option<Arc<dyn Peers>>,
     pub(crate) fills: Arc<Fills>,
-    pub(crate) pacing: Pacing,
+    pub(crate) traffic: PerOrigin<Traffic>,
     pub(crate) history: History,
     pub(crate) spill: Arc<Spill>,
     starved: Notify,
@@ -96,20 +97,30 @@ impl Store {
         tiers: Arc<Tiers>,
         freshness: Freshness,
         peers: Option<Arc<dyn Peers>>,
-        connections: usize,
+        terms: &PerOrigin<Terms>,
     ) -> Self {
+        let transit = Transit::new(tiers.memory_capacity());
+        let traffic = |terms: &Terms| Traffic {
+            pacing: Pacing::new(terms.connections),
+            windows: transit.windows(),
+            failed_at: 0.into(),
+        };
         Self {
-            transit: Transit::new(tiers.memory_capacity()),
+            traffic: terms.map(traffic),
+            transit,
             tiers,
             freshness,
             versions: Versions::new(),
             peers,
             fills: Arc::default(),
-            pacing: Pacing::new(connections),
             history: History::new(),
             spill: Arc::default(),
             starved: Notify::new(),
         }
+    }
+
+    pub(crate) fn pacing(&self, bucket: &str) -> &Pacing {
+        &self.traffic.of(bucket).pacing
     }
 
     /// A part that needs no fill.
@@ -129,13 +140,17 @@ impl Store {
     }
 
     /// Makes a prefetch wait its turn at the origin, unless its first read comes sooner.
-    pub(crate) async fn prefetch_turn(&self, permit: &FillPermit) -> Option<SemaphorePermit<'_>> {
+    pub(crate) async fn prefetch_turn(
+        &self,
+        bucket: &str,
+        permit: &FillPermit,
+    ) -> Option<SemaphorePermit<'_>> {
         if !permit.is_unclaimed() {
             return None;
         }
         tokio::select! {
             biased;
-            turn = self.pacing.turn() => turn,
+            turn = self.pacing(bucket).turn() => turn,
             _ = permit.wait_for_claim(PARKING) => None,
         }
     }

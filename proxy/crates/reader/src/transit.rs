@@ -15,8 +15,6 @@ pub(crate) struct Transit {
     size: u64,
     /// Blocks that streams may hold beyond the one that each is sending.
     read_ahead: Arc<Semaphore>,
-    /// The KiB that batches may have asked for beyond the item that each is sending.
-    windows: Arc<Semaphore>,
 }
 
 impl Transit {
@@ -26,7 +24,6 @@ impl Transit {
             budget: Arc::new(Semaphore::new((size >> 10) as usize)),
             size,
             read_ahead: Arc::new(Semaphore::new((size / 2 / BLOCK) as usize)),
-            windows: Arc::new(Semaphore::new((size >> 12) as usize)),
         }
     }
 
@@ -64,8 +61,13 @@ impl Transit {
         self.read_ahead.clone().try_acquire_many_owned(blocks).ok()
     }
 
-    pub(crate) fn window_turn(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
-        self.windows.clone().try_acquire_many_owned(self.permits(bytes.min(self.size / 8))).ok()
+    /// The budget of the batches of one origin.
+    pub(crate) fn windows(&self) -> Arc<Semaphore> {
+        Arc::new(Semaphore::new((self.size >> 12) as usize))
+    }
+
+    pub(crate) fn window_turn(&self, windows: &Arc<Semaphore>, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        windows.clone().try_acquire_many_owned(self.permits(bytes.min(self.size / 8))).ok()
     }
 
     /// The bytes that all jobs together may have fetched ahead just now.

@@ -69,9 +69,9 @@ pub(crate) async fn answer(
         (Op::GetObject | Op::HeadObject, _) => reply::uncached(service.node.forward(request).await?),
         (Op::ListBuckets, _) if key.is_some_and(|key| key.buckets.is_some()) => {
             let document = service.node.forward(request).await?.bytes().await?;
-            reply::passed(Response::xml(xml::Buckets::filter(&document, |name| {
-                key.is_some_and(|key| key.may_read(name))
-            })?))
+            let mut buckets = xml::Buckets::parse(&document)?;
+            buckets.retain(|name| key.is_some_and(|key| key.may_read(name)));
+            reply::passed(Response::xml(buckets.write()))
         }
         _ => {
             if op.method() == http::Method::PUT || op.method() == http::Method::POST {
@@ -111,11 +111,7 @@ fn authorize_source(access: &Access, admitted: &Admitted<'_>, request: &mut Requ
         return Err(Error::new(400, "InvalidArgument", "x-amz-copy-source must be a URL-encoded bucket/key"));
     }
     access.authorize(admitted.key, Op::GetObject, source.bucket(), source.key())?;
-    let version =
-        version.map(|id| format!("?versionId={}", awning_core::encode_query(&id))).unwrap_or_default();
-    let value = format!("{}/{}{version}", source.bucket(), awning_core::encode_path(source.key()));
-    request.headers.insert("x-amz-copy-source", HeaderValue::try_from(value).map_err(Error::internal)?);
-    Ok(())
+    request.set_copy_source(source.bucket(), source.key(), version.as_deref())
 }
 
 /// Gives the request the parameters that belong to its operation, and returns the response overrides.

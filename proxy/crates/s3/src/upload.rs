@@ -122,7 +122,7 @@ impl Upload {
                 let bytes = stream::try_unfold(self, |mut upload| async move {
                     Ok(upload.next().await?.map(|it| (it, upload)))
                 });
-                Payload::Stream { length, bytes: bytes.boxed(), trailer }
+                Payload::Stream { length, bytes: bytes.boxed().into(), trailer }
             }
             _ => {
                 let (whole, _) = self

@@ -9,17 +9,26 @@ from ._definition import job_settings, source_fields
 from ._frames import read_keys
 from ._job import Job, create_job
 from ._lists import float_list, key_list
+from ._origins import Url, as_s3
 from ._signing import find_signer
 from ._transport import Transport
 
 _DEFAULT_ENDPOINT = "http://127.0.0.1:8640"
 _started: tuple[str, str, str] | None = None
+_admin_socket: str | None = None
 
 
-def use_by_default(endpoint: str, access_key: str, secret_key: str) -> None:
+def use_by_default(endpoint: str, access_key: str, secret_key: str, admin: str | None) -> None:
     """Make this the proxy of every later client that is given no endpoint."""
-    global _started
-    _started = (endpoint, access_key, secret_key)
+    global _started, _admin_socket
+    _started, _admin_socket = (endpoint, access_key, secret_key), admin
+
+
+def locate(url: Url, client: "Client | None") -> str:
+    """`url` as `s3://bucket/path`. A started proxy adds any other kind as an origin."""
+    transport = (client or Client())._transport
+    is_started = _started is not None and transport.endpoint == _started[0]
+    return as_s3(url, _admin_socket if is_started else None, transport.timeout)
 
 
 class Client:
@@ -61,7 +70,7 @@ class Client:
     def job(
         self,
         name: str,
-        url: str,
+        url: Url,
         *,
         keys: Iterable[str] | None = None,
         manifest: str | None = None,
@@ -80,7 +89,7 @@ class Client:
         """Index the samples under `url` as the job `name`, which replaces any job of that name.
 
         Args:
-            url: `s3://bucket/folder`.
+            url: `s3://bucket/folder`. After `awning.start`, also any other URL or a path.
             keys: The samples' whole keys in the bucket, in place of a listing of the folder.
             manifest: An object in the bucket that lists them, in place of a listing.
             suffixes: Only keys that end so, in any letter case.
@@ -94,7 +103,7 @@ class Client:
                 and plans. Without it, the job starts afresh.
         """
         options = {"columns": columns, "length": length, "dtype": dtype, "stride": stride}
-        source = source_fields(url, keys, manifest, suffixes, format, **options)
+        source = source_fields(locate(url, self), keys, manifest, suffixes, format, **options)
         settings = job_settings(sampling, params, seed, epochs)
         settings["run"] = secrets.token_hex(6) if run is None else run
         return create_job(self._transport, name, source, settings)

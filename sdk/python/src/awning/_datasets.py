@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, SupportsIndex
 
-from ._client import Client
+from ._client import Client, locate
 from ._definition import source_fields
 from ._errors import SampleError
 from ._frames import read_ids
 from ._index import index
 from ._job import Job
 from ._manifests import with_keys_of_column
+from ._origins import Url
 
 Held = Mapping[tuple[int, int], bytes | SampleError]
 """What a batch's request brought, by the `id` of a dataset and the index of a sample in it."""
@@ -33,7 +34,7 @@ class Dataset:
     """The objects in a folder, each one sample, in the order of their keys.
 
     Args:
-        url: `s3://bucket/folder`.
+        url: `s3://bucket/folder`. After `awning.start`, also any other URL or a path.
         decode: Makes a sample from an object's key and bytes. Without it a sample is the bytes.
         keys: The objects' whole keys in the bucket, in place of a listing of the folder.
         manifest: An object in the bucket that lists them, in place of a listing.
@@ -47,7 +48,7 @@ class Dataset:
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         decode: Callable[[str, bytes], Any] | None = None,
         *,
         keys: Iterable[str] | None = None,
@@ -57,6 +58,7 @@ class Dataset:
         client: Client | None = None,
     ) -> None:
         self._decode = decode
+        url = locate(url, client)
         source = source_fields(url, keys, manifest, suffixes, manifest_column=manifest_column)
         self._index_source(client, source)
 

@@ -5,12 +5,13 @@ from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ._client import Client
+from ._client import Client, locate
 from ._datasets import Dataset
 from ._definition import folder, source_fields, split_url
 from ._index import index
 from ._job import Job
 from ._log import logger
+from ._origins import Url
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _RARER_SUFFIXES = (".gif", ".avif", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".tga")
@@ -34,7 +35,7 @@ class ImageFolder(Dataset):
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[int], Any] | None = None,
         *,
@@ -49,6 +50,7 @@ class ImageFolder(Dataset):
         self.transform = transform
         self.target_transform = target_transform
         self._make_image = decode or _open_rgb
+        url = locate(url, client)
         self._root = folder(split_url(url)[1])
         self._given_classes = classes
         self._listed: list[tuple[str, int]] | None = None

@@ -24,9 +24,7 @@ class HandedOut:
     distinct: float = 1.0
 
 
-def pieces(
-    job: Job, saved: str, handed: HandedOut, fields: Mapping[str, Any]
-) -> Iterator[Draws]:
+def pieces(job: Job, saved: str, handed: HandedOut, fields: Mapping[str, Any]) -> Iterator[Draws]:
     """The rank's draws from `fields["start"]` on. `saved` is the plan, for a proxy that lost it."""
     start, count = fields["start"], _FIRST
     while start < len(job):

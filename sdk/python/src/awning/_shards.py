@@ -6,10 +6,11 @@ from importlib import import_module
 from typing import Any
 
 from . import _patterns, _tar
-from ._client import Client
+from ._client import Client, locate
 from ._datasets import Dataset
 from ._definition import source_fields, split_url
 from ._errors import AwningError
+from ._origins import Url
 from ._rows import row_decoder
 
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2")
@@ -18,7 +19,7 @@ _COMPRESSED = (".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2")
 class _Sharded(Dataset):
     def _index_files(
         self,
-        url: str,
+        url: Url,
         keys: Iterable[str] | None,
         manifest: str | None,
         suffixes: str | Iterable[str] | None,
@@ -26,6 +27,7 @@ class _Sharded(Dataset):
         **options: Any,
     ) -> None:
         """Index a folder, one file or a pattern, unless `keys` or `manifest` name the files."""
+        url = locate(url, client)
         path = split_url(url)[1]
         is_named = keys is not None or manifest is not None
         if not is_named and _patterns.is_pattern(url):
@@ -55,7 +57,7 @@ class TarDataset(_Sharded):
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         decode: Callable[[str, dict[str, bytes]], Any] | None = None,
         *,
         keys: Iterable[str] | None = None,
@@ -65,7 +67,7 @@ class TarDataset(_Sharded):
         index: str | None = None,
         client: Client | None = None,
     ) -> None:
-        if split_url(url)[1].lower().endswith(_COMPRESSED):
+        if str(url).lower().endswith(_COMPRESSED):
             raise ValueError(f"{url} is compressed, so its samples cannot be read one by one")
         self._decode = decode
         if suffixes == ".tar":
@@ -99,7 +101,7 @@ class ParquetDataset(_Sharded):
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         decode: Callable[[str, dict[str, Any]], Any] | None = None,
         *,
         columns: Iterable[str] | None = None,
@@ -149,7 +151,7 @@ class TokenDataset(_Sharded):
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         length: int,
         *,
         dtype: Any = None,

@@ -20,26 +20,33 @@ if sys.platform != "win32":
     import fcntl
 
 
-def start(origin: str | os.PathLike[str], *, linger: float = 60, **flags: Any) -> Client:
+def start(
+    origin: str | os.PathLike[str] | None = None, *, linger: float = 60, **flags: Any
+) -> Client:
     """Start a proxy in front of `origin`, or find the one that this user has started here.
 
-    From then on, datasets without `client=` use it.
+    From then on, datasets without `client=` use it. They may also name a local path, or a `gs://`,
+    `az://` or `hf://` URL, which the proxy then serves too.
 
     Args:
         origin: `s3://` for AWS, the URL of any S3 server, or a folder whose subfolders are buckets.
+            It is needed only for datasets at `s3://`.
         linger: How many seconds the proxy waits for another script after the last one has ended.
         flags: Those of `awning serve`, such as `memory="8GiB"` or `read_only=True`. A list repeats
             its flag.
     """
     folder = _folder()
+    if origin is None:
+        origin = folder / "buckets"
+        origin.mkdir(exist_ok=True)
     place = os.fspath(origin)
     defaults = {"listen": "127.0.0.1:0", "admin_listen": "127.0.0.1:0"}
     defaults["origin"] = place if "://" in place else os.path.realpath(place)
     # A state folder belongs to one origin.
     digest = hashlib.sha256(os.fsencode(defaults["origin"])).hexdigest()
     defaults["state_dir"] = str(folder / f"state-{digest[:12]}")
-    if "unix_socket" in flags:
-        raise TypeError("leave out unix_socket=: a started proxy has a private socket of its own")
+    for name in flags.keys() & {"unix_socket", "admin_socket"}:
+        raise TypeError(f"leave out {name}=: a started proxy has a private socket of its own")
     wanted = _command_line(defaults | flags)
 
     _register_as_user(folder)
@@ -56,7 +63,8 @@ def start(origin: str | os.PathLike[str], *, linger: float = 60, **flags: Any) -
             f"of {ours or 'the defaults'}. Pass the same settings, or end it with "
             f"`kill {proxy['pid']}`, or set XDG_CACHE_HOME to another folder for a second proxy"
         )
-    use_by_default(proxy["endpoint"], proxy["access_key"], proxy["secret_key"])
+    admin = proxy.get("admin_socket")
+    use_by_default(proxy["endpoint"], proxy["access_key"], proxy["secret_key"], admin)
     return Client()
 
 

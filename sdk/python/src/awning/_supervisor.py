@@ -60,6 +60,11 @@ class Proxy:
             "secret_key": secrets.token_hex(20),
             "admin_token": secrets.token_hex(20),
         }
+        # A node of a cluster takes no origins of its own.
+        if not os.environ.get("AWNING_CLUSTER") and not any("--cluster=" in it for it in flags):
+            admin = socket.with_name("admin")
+            self._command.append(f"--admin-socket={admin}")
+            self._record["admin_socket"] = f"unix://{admin}"
 
     def launch(self) -> bool:
         """Start the process, and say whether it came to serve."""

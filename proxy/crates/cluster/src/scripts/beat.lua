@@ -1,5 +1,5 @@
 -- Takes or renews a lease, and gives what has changed since the node last looked. A lease of 0 leaves.
-local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice = unpack(ARGV)
+local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice, buckets = unpack(ARGV)
 
 local function drop(ids)
   for _, gone in ipairs(ids) do
@@ -26,6 +26,10 @@ drop(redis.call('ZRANGEBYSCORE', leases, '-inf', now))
 if setting('secret') ~= secret then
   if redis.call('ZCARD', leases) > 0 then return refuse('secret', '') end
   redis.call('HSET', settings, 'secret', secret)
+end
+if setting('buckets') ~= buckets then
+  if redis.call('ZCARD', leases) > 0 then return refuse('buckets', setting('buckets')) end
+  redis.call('HSET', settings, 'buckets', buckets)
 end
 if lease == '0' then
   drop({id})

@@ -1,6 +1,6 @@
 -- Comes before every script. Times are Valkey's own, in milliseconds.
 local prefix = KEYS[1]
-local settings = prefix .. 'settings' -- protocol, origin, secret, era, born, roster, logs, notices
+local settings = prefix .. 'settings' -- protocol, origin, buckets, secret, era, born, roster, logs, notices
 local leases = prefix .. 'leases'     -- node id, by the time at which its lease ends
 local members = prefix .. 'members'   -- node id to what it says of itself
 local applied = prefix .. 'applied'   -- node id to the number of the last notice that it applied

@@ -79,11 +79,10 @@ impl Rig {
         tiers.install(OnlyFifo.active()).await.unwrap().unwrap();
         let reader = Arc::new(Reader::new(awning_reader::Config {
             origin: origin.clone(),
-            connections: 100,
+            terms: awning_reader::Terms { ttl: Duration::MAX, connections: 100 }.into(),
             tiers: tiers.clone(),
             peers: None,
             clock,
-            ttl: Duration::MAX,
             serve_stale: Duration::ZERO,
         }));
         let config = Config {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use awning_cache::Model;
 use awning_core::key_hash;
-use awning_core::policy::{Fault, FaultKind, Hint, Hints, JobShape, Policy as _, Report, Sampler};
-use awning_sampling::{Deal, Facts, GroupRequest, Groups, PlanRequest, SamplerSource};
+use awning_core::policy::{Fault, FaultKind, Hint, Hints, JobShape, Pace, Policy as _, Report, Sampler};
+use awning_sampling::{Deal, Facts, GroupRequest, Groups, PlanRequest, SamplerSource, StretchRequest};
 use awning_wasm::Policy;
 use serde::Serialize;
 
@@ -169,6 +169,13 @@ fn train(policy: &Policy, samples: u32, fit: u32, largest_group: u32) -> Result<
             PlanRequest { epoch, world: 1, fit, resident: &resident, shared: &[], places: None, groups };
         let began = Instant::now();
         let plan = job.plan(&request, &trial).map_err(|error| Fault::answer(error.to_string()))?;
+        // The trainer of a paced plan waits for the origin all the time.
+        while plan.made() < plan.size() {
+            let (made, seconds) = (plan.made(), f64::from(epoch * samples) + plan.made() as f64);
+            let pace = Pace { seconds, drawn: seconds as u64, stalled: seconds, ordered: 64, arrived: 0 };
+            let until = plan.size().min(made + plan.size().div_ceil(16));
+            job.extend(&plan, &StretchRequest { until, world: 1, fit, pace }, &trial);
+        }
         planning += began.elapsed();
 
         let ids = plan.share(Deal::WHOLE, 0, usize::MAX).ids;

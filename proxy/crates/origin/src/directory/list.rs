@@ -5,15 +5,15 @@ use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use awning_core::{Error, MAX_KEY, Op, Result, encode_path};
-use percent_encoding::percent_decode_str;
+use awning_core::origin::Listed;
+use awning_core::{Error, MAX_KEY, Result};
 use rustix::fs::{Dir, FileType};
 
 use super::errors::failed;
 use super::stamp::Stamp;
 use super::tree::{STAGING, is_absent};
 use super::{Directory, metadata};
-use crate::xml::Writer;
+use crate::listing::{Found, Listing};
 use crate::{Request, Response};
 
 /// The last folder with this many names stays sorted, or paging through it would be quadratic.
@@ -134,65 +134,35 @@ impl Directory {
     }
 
     pub(super) fn list(&self, request: &Request) -> Result<Response> {
-        let invalid = |message: &str| Error::new(400, "InvalidArgument", message);
-        let param = |name: &str| request.param(name).unwrap_or_default();
-        let most = match request.param("max-keys") {
-            Some(most) => {
-                most.parse::<u32>().map_err(|_| invalid("max-keys must be a whole number from 0."))?.min(1000)
-                    as usize
-            }
-            None => 1000,
+        let listing = Listing::of(request)?;
+        let Listing { prefix, delimiter, most, ref after, store_token: None, .. } = listing else {
+            return Err(Error::new(400, "InvalidArgument", "The continuation token is not valid."));
         };
-        if !matches!(param("encoding-type"), "" | "url") {
-            return Err(invalid("encoding-type must be url."));
-        }
-        let token = request.param("continuation-token").filter(|token| !token.is_empty());
-        let resumed = token.map(|token| {
-            token.strip_prefix("1.").ok_or_else(|| invalid("The continuation token is not valid."))
-        });
-        let resumed = resumed.transpose()?.map(|key| percent_decode_str(key).decode_utf8_lossy());
-        let v2 = request.op == Op::ListObjectsV2;
-        let marker = param(if v2 { "start-after" } else { "marker" });
-        let (bucket, prefix, delimiter) = (request.bucket.as_str(), param("prefix"), param("delimiter"));
-        let (after, limit) = (resumed.as_deref().unwrap_or(marker), if most == 0 { 0 } else { most + 1 });
-        let (found, skipping, above) = Default::default();
-        let mut walk =
-            Walk { directory: self, bucket, prefix, delimiter, after, limit, found, skipping, above };
+        let mut walk = Walk {
+            directory: self,
+            bucket: &request.bucket,
+            prefix,
+            delimiter,
+            after,
+            limit: if most == 0 { 0 } else { most + 1 },
+            found: Vec::new(),
+            skipping: None,
+            above: Vec::new(),
+        };
         walk.folder("")?;
-        let (truncated, mut found) = (walk.found.len() > most, walk.found);
-        found.truncate(most);
-
-        let encoded = param("encoding-type") == "url";
-        let show = |text: &str| if encoded { encode_path(text).to_string() } else { text.to_owned() };
-        let last = found.last().map(|(key, _)| key.as_str()).filter(|_| truncated);
-        let optional = [
-            ("Delimiter", Some(show(delimiter)).filter(|it| !it.is_empty())),
-            ("EncodingType", encoded.then(|| "url".to_owned())),
-            ("Marker", (!v2).then(|| show(marker))),
-            ("NextMarker", last.filter(|_| !v2).map(show)),
-            ("KeyCount", v2.then(|| found.len().to_string())),
-            ("StartAfter", (v2 && !marker.is_empty()).then(|| show(marker))),
-            ("ContinuationToken", token.map(str::to_owned)),
-            ("NextContinuationToken", last.filter(|_| v2).map(|key| format!("1.{}", encode_path(key)))),
-        ];
-        Ok(Response::xml(Writer::document("ListBucketResult", |xml| {
-            xml.text("Name", bucket)
-                .text("Prefix", show(prefix))
-                .text("MaxKeys", most)
-                .text("IsTruncated", truncated);
-            optional.iter().for_each(|(name, value)| _ = value.as_ref().map(|value| xml.text(name, value)));
-            for (key, stamp) in found.iter().filter_map(|(key, stamp)| Some((key, stamp.as_ref()?))) {
-                xml.group("Contents", |xml| {
-                    xml.text("Key", show(key))
-                        .date("LastModified", stamp.modified())
-                        .text("ETag", stamp.etag());
-                    xml.text("Size", stamp.size).text("StorageClass", "STANDARD");
-                });
+        let mut found = Found { is_truncated: walk.found.len() > most, ..Found::default() };
+        for (key, stamp) in walk.found.into_iter().take(most) {
+            match stamp {
+                Some(it) => found.objects.push(Listed {
+                    key,
+                    size: it.size,
+                    etag: it.etag(),
+                    modified: Some(it.modified()),
+                }),
+                None => found.common_prefixes.push(key),
             }
-            for (group, _) in found.iter().filter(|(_, stamp)| stamp.is_none()) {
-                xml.group("CommonPrefixes", |xml| _ = xml.text("Prefix", show(group)));
-            }
-        })))
+        }
+        Ok(listing.reply(&found))
     }
 }
 

@@ -10,7 +10,7 @@ mod stamp;
 mod tree;
 mod write;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use awning_core::{Error, Op, Result};
@@ -29,8 +29,24 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
+    pub(crate) const OWN_BUCKET: &str = tree::ROOT;
+
     pub(crate) fn open(path: &Path) -> Result<Self, OpenError> {
-        Ok(Self { tree: Tree::open(path)?, commit: Mutex::new(()), large_folder: Mutex::new(None) })
+        Tree::open(path, false).map(Self::of)
+    }
+
+    /// The directory is itself the one bucket, `OWN_BUCKET`.
+    pub(crate) fn open_as_bucket(path: &Path) -> Result<Self, OpenError> {
+        Tree::open(path, true).map(Self::of)
+    }
+
+    fn of(tree: Tree) -> Self {
+        Self { tree, commit: Mutex::new(()), large_folder: Mutex::new(None) }
+    }
+
+    /// Absolute, and without links.
+    pub(crate) fn path(&self) -> PathBuf {
+        self.tree.path("").components().collect()
     }
 
     pub(crate) async fn send(self: &Arc<Self>, request: Request) -> Result<Response> {

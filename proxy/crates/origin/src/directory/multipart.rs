@@ -5,16 +5,15 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use awning_core::{Error, RangeSpec, Result, encode_path, same_etag};
+use awning_core::{Error, Result, encode_path, same_etag};
 use http::{HeaderMap, StatusCode};
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use super::errors::failed;
 use super::stamp::Stamp;
 use super::tree::{STAGING, check_key};
-use super::write::{append, copied, document};
+use super::write::{append, copied};
 use super::{Directory, metadata};
 use crate::xml::{self, Writer};
 use crate::{Request, Response};
@@ -62,54 +61,22 @@ impl Directory {
     }
 
     pub(super) fn commit_part(&self, request: &Request, staged: NamedTempFile) -> Result<Stamp> {
-        let number = request.param("partNumber").and_then(|number| number.parse::<u32>().ok());
-        let Some(number @ 1..=10_000) = number else {
-            return Err(Error::new(400, "InvalidArgument", "partNumber must be from 1 to 10000."));
-        };
+        let number = request.part_number()?;
         keep(staged, self.upload_of(request)?.folder.join(number.to_string()))
     }
 
     pub(super) fn copy_part(&self, request: &Request) -> Result<Response> {
         let (source, stamp) = self.open_source(request)?;
-        let range = match request
-            .headers
-            .get("x-amz-copy-source-range")
-            .map(|it| it.to_str().ok().and_then(RangeSpec::parse))
-        {
-            None => 0..stamp.size,
-            Some(Some(RangeSpec::From { first, last: Some(last) })) if last < stamp.size => first..last + 1,
-            Some(_) => {
-                return Err(Error::new(
-                    400,
-                    "InvalidArgument",
-                    "The range must be bytes=first-last within the source.",
-                ));
-            }
-        };
+        let range = request.copy_source_range(stamp.size)?;
         let staged = self.stage(&request.bucket)?;
         append(&source, &stamp, range, &staged)?;
         Ok(copied("CopyPartResult", &self.commit_part(request, staged)?))
     }
 
     pub(super) fn complete_upload(&self, request: &Request) -> Result<Response> {
-        #[derive(Deserialize)]
-        struct Part {
-            #[serde(rename = "PartNumber")]
-            number: u32,
-            #[serde(rename = "ETag")]
-            etag: String,
-        }
-        #[derive(Deserialize)]
-        struct Parts {
-            #[serde(rename = "Part")]
-            parts: Vec<Part>,
-        }
-        let (upload, Parts { parts }) = (self.upload_of(request)?, xml::parse(document(request))?);
-        if !parts.is_sorted_by(|one, next| one.number < next.number) {
-            return Err(Error::new(400, "InvalidPartOrder", "The parts must be listed in ascending order."));
-        }
+        let (upload, parts) = (self.upload_of(request)?, xml::parts(request.document())?);
         let staged = self.stage(&request.bucket)?;
-        for (at, Part { number, etag }) in parts.iter().enumerate() {
+        for (at, xml::Part { number, etag }) in parts.iter().enumerate() {
             let invalid =
                 || Error::new(400, "InvalidPart", format!("Part {number} is missing, or has another ETag."));
             let file = File::open(upload.folder.join(number.to_string())).map_err(|_| invalid())?;

@@ -5,13 +5,11 @@ use std::io::IoSliceMut;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
-use awning_core::{Conditions, Error, Op, RangeSpec, Result, Verdict, is_bucket_name};
+use awning_core::{Error, Result};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, LAST_MODIFIED};
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::{ReadWriteFlags, preadv2};
 
@@ -19,6 +17,7 @@ use super::errors::failed;
 use super::metadata;
 use super::stamp::Stamp;
 use super::tree::{Tree, check_key};
+use crate::answer::answer_read;
 use crate::{Request, Response};
 
 const PIECE: u64 = 128 << 10;
@@ -28,7 +27,7 @@ impl Tree {
     /// file that costs a third of a trip to the blocking pool.
     pub(super) fn read_without_waiting(&self, request: &Request) -> Option<Response> {
         let Request { bucket, key, .. } = request;
-        check_key(key).ok().filter(|()| is_bucket_name(bucket))?;
+        check_key(key).ok().filter(|()| self.may_be_bucket(bucket))?;
         let file = self.open_at(&format!("{bucket}/{key}"), OFlags::empty(), ResolveFlags::CACHED).ok()?;
         let stamp = Stamp::of(&file.metadata().ok().filter(std::fs::Metadata::is_file)?);
         let (response, range) = respond(request, &file, &stamp).ok()?;
@@ -60,35 +59,14 @@ impl Tree {
 
 /// The response without its body, and the bytes that belong in it.
 fn respond(request: &Request, file: &File, stamp: &Stamp) -> Result<(Response, Range<u64>)> {
-    let etag = stamp.etag();
-    let verdict =
-        Conditions::from_headers(&request.headers).evaluate(etag.as_bytes(), Some(stamp.modified()))?;
-    let date = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(stamp.modified()));
-    let mut response = Response::empty(StatusCode::OK).with(ETAG, etag).with(LAST_MODIFIED, date);
-    let wanted = match (verdict, request.param("partNumber")) {
-        (Verdict::NotModified, _) => {
-            return Ok((Response { status: StatusCode::NOT_MODIFIED, ..response }, 0..0));
-        }
-        (_, Some("1")) => Some(RangeSpec::Suffix(u64::MAX)),
-        (_, Some(_)) => return Err(Error::new(416, "InvalidPartNumber", "A file has only part 1.")),
-        (Verdict::ServeWhole, None) => None,
-        (Verdict::Serve, None) => RangeSpec::from_headers(&request.headers),
-    };
-    let partial = wanted.map(|range| range.resolve(stamp.size)).transpose()?.flatten();
-    let with_checksum = partial.is_none() && request.headers.contains_key("x-amz-checksum-mode");
-    response.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
-    response.headers.extend(metadata::only(&metadata::load(file, stamp)?, |name| {
-        with_checksum || !metadata::is_checksum(name)
-    }));
-    if let Some(range) = &partial {
-        response.status = StatusCode::PARTIAL_CONTENT;
-        response.headers.extend(RangeSpec::content_range(range, stamp.size));
+    let (mut response, range) = answer_read(request, stamp.size, &stamp.etag(), stamp.modified())?;
+    if response.status != StatusCode::NOT_MODIFIED {
+        let with_checksum =
+            response.status == StatusCode::OK && request.headers.contains_key("x-amz-checksum-mode");
+        let kept = metadata::load(file, stamp)?;
+        response.headers.extend(metadata::only(&kept, |name| with_checksum || !metadata::is_checksum(name)));
     }
-    let range = partial.unwrap_or(0..stamp.size);
-    Ok((
-        response.with(CONTENT_LENGTH, range.end - range.start),
-        if request.op == Op::HeadObject { 0..0 } else { range },
-    ))
+    Ok((response, range))
 }
 
 fn read_piece(file: &File, stamp: &Stamp, range: Range<u64>) -> Result<Bytes> {

@@ -16,6 +16,8 @@ use crate::OpenError;
 /// Each bucket's folder for uploads in progress. It is there, and not in the root, because a bucket may
 /// be a mount of its own, and a rename cannot cross one.
 pub(super) const STAGING: &str = ".awning";
+/// The bucket's name, where the root is the one bucket.
+pub(super) const ROOT: &str = ".";
 
 /// A key may end in one slash, which names a folder marker.
 pub(super) fn check_key(key: &str) -> Result<()> {
@@ -32,17 +34,25 @@ pub(super) fn check_key(key: &str) -> Result<()> {
 pub(super) struct Tree {
     root: File,
     path: PathBuf,
+    /// Whether the root is itself the one bucket.
+    is_one_bucket: bool,
 }
 
 impl Tree {
-    pub(super) fn open(path: &Path) -> Result<Self, OpenError> {
+    pub(super) fn open(path: &Path, is_one_bucket: bool) -> Result<Self, OpenError> {
         let unusable = |error: io::Error| {
-            OpenError(format!(
-                "cannot open the origin {path:?}: {error}; give --origin an existing directory, s3:// or http(s)://host:port"
-            ))
+            let advice = if is_one_bucket {
+                "give an existing folder or a URL"
+            } else {
+                "give --origin an existing directory, s3:// or http(s)://host:port"
+            };
+            OpenError(format!("cannot open the origin {path:?}: {error}; {advice}"))
         };
-        let tree =
-            Self { root: File::open(path).map_err(unusable)?, path: path.canonicalize().map_err(unusable)? };
+        let tree = Self {
+            root: File::open(path).map_err(unusable)?,
+            path: path.canonicalize().map_err(unusable)?,
+            is_one_bucket,
+        };
         match tree.folder(".") {
             Err(Errno::NOSYS) => Err(OpenError("a directory origin needs openat2, from Linux 5.6".into())),
             outcome => outcome.map(|_| tree).map_err(|error| unusable(error.into())),
@@ -68,11 +78,15 @@ impl Tree {
         self.open_at(path, OFlags::DIRECTORY, ResolveFlags::empty())
     }
 
+    pub(super) fn may_be_bucket(&self, name: &str) -> bool {
+        if self.is_one_bucket { name == ROOT } else { is_bucket_name(name) }
+    }
+
     pub(super) fn bucket(&self, name: &str) -> Result<File> {
         let missing = || {
             Error::new(404, "NoSuchBucket", "The specified bucket does not exist.").with("BucketName", name)
         };
-        if !is_bucket_name(name) {
+        if !self.may_be_bucket(name) {
             return Err(missing());
         }
         self.folder(name).map_err(|error| if is_absent(error) { missing() } else { failed(error) })
@@ -81,7 +95,7 @@ impl Tree {
     /// A regular file, or the folder that a marker names.
     pub(super) fn object(&self, bucket: &str, key: &str) -> Result<(File, Stamp)> {
         let opened = match check_key(key) {
-            Ok(()) if is_bucket_name(bucket) => {
+            Ok(()) if self.may_be_bucket(bucket) => {
                 self.open_at(&format!("{bucket}/{key}"), OFlags::empty(), ResolveFlags::empty())
             }
             _ => Err(Errno::NOENT),

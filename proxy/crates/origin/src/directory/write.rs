@@ -22,7 +22,7 @@ use super::read::check_unchanged;
 use super::stamp::Stamp;
 use super::tree::{STAGING, check_key};
 use super::{Directory, metadata};
-use crate::xml::{Delete, Writer};
+use crate::xml::{self, Delete};
 use crate::{Payload, Request, Response, copy_source};
 
 impl Directory {
@@ -39,9 +39,9 @@ impl Directory {
     /// `PutObject` and `UploadPart`.
     pub(super) async fn upload(self: &Arc<Self>, mut request: Request) -> Result<Response> {
         check_key(&request.key)?;
-        let (mut bytes, trailer) = match std::mem::replace(&mut request.body, Payload::Whole(Bytes::new())) {
+        let (mut bytes, trailer) = match request.take_body() {
             Payload::Whole(bytes) => (stream::iter([Ok(bytes)]).boxed(), None),
-            Payload::Stream { bytes, trailer, .. } => (bytes, trailer),
+            Payload::Stream { bytes, trailer, .. } => (bytes.into_inner(), trailer),
         };
         let bucket = request.bucket.clone();
         let staged = self.blocking(move |this| this.stage(&bucket)).await?;
@@ -166,19 +166,13 @@ impl Directory {
     }
 
     pub(super) fn delete_listed(&self, request: &Request) -> Result<Response> {
-        let delete = Delete::parse(document(request))?;
+        let delete = Delete::parse(request.document())?;
         let _turn = self.commit.lock();
-        Ok(Response::xml(Writer::document("DeleteResult", |xml| {
-            for key in delete.objects.iter().map(|object| &object.key) {
-                match self.remove(&request.bucket, key) {
-                    Ok(()) if delete.quiet => continue,
-                    Ok(()) => xml.group("Deleted", |xml| _ = xml.text("Key", key)),
-                    Err(error) => xml.group("Error", |xml| {
-                        xml.text("Key", key).text("Code", error.code()).text("Message", error.message());
-                    }),
-                };
-            }
-        })))
+        let remove = |object: xml::Keyed| {
+            let outcome = self.remove(&request.bucket, &object.key);
+            (object.key, outcome)
+        };
+        Ok(Response::xml(xml::deleted(delete.objects.into_iter().map(remove), delete.quiet)))
     }
 
     /// Also removes the folders that this leaves empty, since S3 has none.
@@ -206,13 +200,6 @@ impl Directory {
     }
 }
 
-pub(super) fn document(request: &Request) -> &[u8] {
-    match &request.body {
-        Payload::Whole(bytes) => bytes,
-        Payload::Stream { .. } => &[],
-    }
-}
-
 pub(super) fn append(
     mut source: &File,
     stamp: &Stamp,
@@ -227,7 +214,5 @@ pub(super) fn append(
 }
 
 pub(super) fn copied(root: &str, stamp: &Stamp) -> Response {
-    Response::xml(Writer::document(root, |xml| {
-        _ = xml.date("LastModified", stamp.modified()).text("ETag", stamp.etag())
-    }))
+    Response::xml(xml::copied(root, stamp.modified(), &stamp.etag()))
 }

@@ -134,7 +134,7 @@ fn server(location: &str) -> Result<Option<(String, String)>, OpenError> {
         }
         _ => Err(OpenError(format!(
             "--origin {location:?} is not an origin; give a directory, s3:// or http(s)://host:port, with no bucket \
-             (clients name the bucket)"
+             (clients name the bucket). For one bucket, or another kind of store, give --bucket NAME=URL"
         ))),
     }
 }

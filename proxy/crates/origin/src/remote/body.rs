@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::turns::Connection;
-use crate::meters::Meters;
 use crate::{ByteStream, Payload, Trailer};
 
 const CHUNK: u64 = 256 << 10;
@@ -71,9 +70,9 @@ pub(super) fn outgoing(
         Payload::Whole(bytes) => {
             return (bytes.len() as u64, Full::new(bytes).map_err(|never| match never {}).boxed_unsync());
         }
-        Payload::Stream { length, bytes, trailer: None } => (length, bytes),
+        Payload::Stream { length, bytes, trailer: None } => (length, bytes.into_inner()),
         Payload::Stream { length, bytes, trailer: Some(trailer) } => {
-            aws_chunked(length, bytes, trailer, headers)
+            aws_chunked(length, bytes.into_inner(), trailer, headers)
         }
     };
     let watched = stream::poll_fn(move |context| {
@@ -143,7 +142,7 @@ pub(super) fn incoming(body: Incoming, patience: Duration, connection: Connectio
         Result::Ok(frame.map(|frame| (frame.into_data().unwrap_or_default(), (body, connection))))
     };
     let connection = (!body.is_end_stream()).then_some(connection);
-    stream::try_unfold((body, connection), next).inspect_err(Meters::count_failure).boxed()
+    stream::try_unfold((body, connection), next).boxed()
 }
 
 #[tokio::test]

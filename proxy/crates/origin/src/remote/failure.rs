@@ -34,6 +34,10 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) fn into_error(self) -> Error {
+        self.error().clone()
+    }
+
+    pub(super) fn error(&self) -> &Error {
         let (Self::Connect(error)
         | Self::Moved(_, error)
         | Self::Throttled(error)

@@ -7,6 +7,7 @@ mod connect;
 mod credentials;
 mod failure;
 mod hedge;
+mod line;
 mod settings;
 mod system;
 mod turns;
@@ -26,15 +27,13 @@ use tokio::time::{Instant, sleep};
 
 use self::address::{Address, Head};
 use self::body::Progress;
-use self::connect::{Connector, NoPlace};
 use self::credentials::Credentials;
 use self::failure::{Failure, refusal};
 use self::hedge::Hedger;
+pub(crate) use self::line::Line;
 use self::settings::Settings;
-use self::turns::Turns;
 use crate::meters::Meters;
 use crate::{Config, OpenError, Payload, Request, Response, xml};
-use hyper_rustls::HttpsConnector;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
@@ -47,9 +46,7 @@ const MAX_REGIONS: usize = 10_000;
 
 pub(crate) struct Remote {
     address: Address,
-    connector: HttpsConnector<Connector>,
-    client: RwLock<HttpClient>,
-    turns: Turns,
+    line: Line,
     credentials: Credentials,
     requester_pays: bool,
     default_region: String,
@@ -66,12 +63,9 @@ impl Remote {
         // The providers have a client of their own, so that a busy origin cannot keep them from a refresh.
         let context = system::context(client::pooled(&client::connector(config)?));
         let settings = Settings::load(&context).await;
-        let connector = client::connector(config)?;
         Ok(Self {
             address: Address::new(config, &settings)?,
-            client: RwLock::new(client::pooled(&connector)),
-            connector,
-            turns: Turns::new(config.connections, config.timeout),
+            line: Line::open(config)?,
             credentials: Credentials::load(context, config.keys.as_ref()).await,
             requester_pays: config.requester_pays,
             default_region: settings.region,
@@ -92,7 +86,7 @@ impl Remote {
     }
 
     pub(crate) async fn send(&self, mut request: Request) -> Result<Response> {
-        match std::mem::replace(&mut request.body, Payload::Whole(Bytes::new())) {
+        match request.take_body() {
             Payload::Whole(body) => self.send_with_retries(Head::of(&request), body).await,
             stream => {
                 // A stream can be sent only once, so it cannot be the request that finds the region.
@@ -105,7 +99,7 @@ impl Remote {
                 if let Err(Failure::Moved(region, _)) = &outcome {
                     self.remember(&request.bucket, region.clone());
                 }
-                outcome.map_err(Failure::into_error).inspect_err(Meters::count_failure)
+                outcome.map_err(Failure::into_error)
             }
         }
     }
@@ -134,7 +128,6 @@ impl Remote {
                     continue;
                 }
                 Failure::Silent(error) if attempts == 1 && head.op.effect() == Effect::Reads => {
-                    Meters::count_failure(error);
                     self.note_retry(error);
                     continue;
                 }
@@ -152,7 +145,6 @@ impl Remote {
                 Failure::Other(error) => head.op.effect() == Effect::Reads && error.is_transient(),
             };
             let error = failure.into_error();
-            Meters::count_failure(&error);
             let pause = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             if !again || Instant::now() + pause >= deadline {
                 return Err(self.with_cause(error));
@@ -195,6 +187,14 @@ impl Remote {
     }
 
     async fn attempt(&self, head: &Head, payload: Payload) -> Result<Response, Failure> {
+        let outcome = self.exchange(head, payload).await;
+        if !matches!(outcome, Err(Failure::Moved(..))) {
+            self.meters.note(outcome.as_ref().err().map(Failure::error));
+        }
+        outcome
+    }
+
+    async fn exchange(&self, head: &Head, payload: Payload) -> Result<Response, Failure> {
         let region = self.region(&head.bucket);
         let (mut parts, ()) = http::Request::new(()).into_parts();
         parts.method = head.op.method();
@@ -212,31 +212,22 @@ impl Remote {
             parts.headers.insert(CONTENT_LENGTH, length.into());
         }
         // Before the signature, which must not grow old in the queue.
-        let (turn, connection) = self.turns.take().await.map_err(Failure::Other)?;
+        let (turn, connection) = self.line.turns.take().await.map_err(Failure::Other)?;
         self.credentials.sign(&mut parts, &region).await.map_err(Failure::Other)?;
 
-        self.meters.requests(head.op).increment(1);
+        self.meters.count_request(head.op);
         let is_slow = matches!(head.op, Op::CopyObject | Op::UploadPartCopy | Op::CompleteMultipartUpload);
         let patience = if is_slow { self.timeout.saturating_mul(SLOW_WRITE) } else { self.timeout };
         let mut request = http::Request::from_parts(parts, body);
         let captured = (length > 0).then(|| capture_connection(&mut request));
-        let sent = self.client.read().request(request);
         let outcome = tokio::select! {
-            outcome = sent => outcome,
+            outcome = self.line.request(request) => outcome,
             () = progress.stalled(patience) => return Err(Failure::Silent(body::silent(patience))),
         };
-        let (parts, incoming) = match (outcome, progress.upload_error()) {
-            (_, Some(error)) => return Err(Failure::Other(error)),
-            (Ok(response), _) => response.into_parts(),
-            (Err(error), _) if error.is_connect() => {
-                // It had its turn, so the places are held by idle connections to other buckets' hosts.
-                if std::error::Error::source(&error).is_some_and(|cause| cause.is::<NoPlace>()) {
-                    *self.client.write() = client::pooled(&self.connector);
-                }
-                return Err(Failure::Connect(body::unreachable(&error)));
-            }
-            (Err(error), _) => return Err(Failure::Other(body::unreachable(&error))),
-        };
+        if let Some(error) = progress.upload_error() {
+            return Err(Failure::Other(error));
+        }
+        let (parts, incoming) = outcome?.into_parts();
         let mut response = Response {
             status: parts.status,
             headers: parts.headers,

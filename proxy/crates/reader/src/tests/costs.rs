@@ -96,7 +96,7 @@ async fn a_rewritten_shard_gives_an_error_whether_or_not_its_group_is_cached() {
 async fn a_prefetch_stays_out_of_the_cache_until_it_is_read() {
     let Rig { origin, reader, tiers, .. } = rig().await;
     origin.put("k", "data");
-    reader.reads(None).ahead(Location::Object(&name("k")));
+    reader.reads(name("").bucket(), None).ahead(Location::Object(&name("k")));
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(origin.take_calls(), [Call::Open]);
     assert!(tiers.object(&name("k"), name("k").hash()).is_none());

@@ -97,7 +97,11 @@ async fn no_read_is_stale_mixed_or_stuck() {
             let key = rng.usize(..SIZES.len());
             match rng.u8(..40) {
                 0..7 => world.read(key),
-                7 => world.rig.reader.reads(None).ahead(Location::Object(&name(&key.to_string()))),
+                7 => world
+                    .rig
+                    .reader
+                    .reads(name("").bucket(), None)
+                    .ahead(Location::Object(&name(&key.to_string()))),
                 8..10 => world.write(key),
                 10 => world.swap(rng.u8(..4) > 0),
                 11 => rng.choice(&world.reads).into_iter().for_each(JoinHandle::abort),

@@ -35,11 +35,10 @@ impl Rig {
         let origin = Arc::new(ScriptedOrigin::default());
         let config = Config {
             origin: origin.clone(),
-            connections: 100,
+            terms: crate::Terms { ttl, connections: 100 }.into(),
             tiers: tiers.clone(),
             peers: None,
             clock: Clock::start(),
-            ttl,
             serve_stale: Duration::ZERO,
         };
         Self { origin, tiers, reader: Arc::new(Reader::new(config)), keepers }
@@ -93,7 +92,7 @@ pub(super) async fn get(reader: &Reader, key: &str, query: Query) -> Result<(Sou
 }
 
 pub(super) async fn read(reader: &Reader, location: Location<'_>) -> Result<(Source, Vec<u8>)> {
-    let read = reader.reads(None).now(location, || {});
+    let read = reader.reads(name("").bucket(), None).now(location, || {});
     let delivery = read.finish().await?;
     Ok((delivery.source, collect(delivery.body).await?))
 }
