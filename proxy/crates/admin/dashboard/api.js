@@ -3,6 +3,8 @@
 const TOKEN = "awning-token";
 const READ_TIMEOUT_MS = 10_000;
 
+let statusRequests = 0;
+
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
   set: (value) => sessionStorage.setItem(TOKEN, value),
@@ -38,3 +40,9 @@ const read = (path) => send("GET", path, undefined, AbortSignal.timeout(READ_TIM
 
 export const getJson = async (path) => (await read(path)).json();
 export const getText = async (path) => (await read(path)).text();
+
+/** The status, with its place among the requests, so that a slow answer cannot replace a later one. */
+export async function getStatus() {
+  const number = ++statusRequests;
+  return { ...(await getJson("status")), number };
+}

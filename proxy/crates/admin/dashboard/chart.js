@@ -4,8 +4,10 @@
 import { byId, fill, repeat } from "./dom.js";
 
 const MARGIN = { left: 52, right: 4, top: 8, bottom: 18 };
+/** How far back a chart reaches, and so how long anything is remembered. */
+export const HISTORY_SECONDS = 600;
 /** The time axis grows through these, in seconds, as the history does. */
-export const SPANS = [60, 120, 240, 600];
+const SPANS = [60, 120, 240, HISTORY_SECONDS];
 
 function shape(name, attributes, text = "") {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);
@@ -32,6 +34,9 @@ export function logarithmic(values) {
   const ticks = [0, decades / 2, decades].map((power) => 10 ** (low + power));
   return { ticks, share: (value) => (Math.log10(value) - low) / decades };
 }
+
+/** The series of one field of each point. */
+export const line = (label, color, field) => ({ label, color, of: (point) => point[field] });
 
 /** Splits the points where a value is missing, so that a gap is drawn as a gap. */
 function runs(points, valueOf) {
@@ -91,7 +96,7 @@ export class Chart {
 
   #span() {
     const covered = this.#points.at(-1)?.time - this.#points[0]?.time;
-    return SPANS.find((span) => span >= covered) ?? SPANS.at(-1);
+    return SPANS.find((span) => span >= covered) ?? HISTORY_SECONDS;
   }
 
   #x() {

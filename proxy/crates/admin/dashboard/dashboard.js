@@ -1,10 +1,10 @@
 // Polls the proxy and hands the answers to each part of the page. Also the header and the token.
 
-import { Refusal, getText, token } from "./api.js";
+import { Refusal, getStatus, getText, token } from "./api.js";
 import { byId, setBadge, setProblem, setText } from "./dom.js";
 import { showJobs } from "./jobs.js";
 import { parseCounters, total } from "./metrics.js";
-import { getStatus, showPolicy } from "./policy.js";
+import { showPolicy } from "./policy.js";
 import { showCluster, showStorage } from "./storage.js";
 import { recordGap, recordTraffic, showTraffic } from "./traffic.js";
 import { recordTrouble, showTrouble } from "./trouble.js";

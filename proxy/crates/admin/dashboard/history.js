@@ -1,6 +1,6 @@
 // The charts of the chosen job. Their history is the answers of /status that this tab has had.
 
-import { Chart, SPANS, linear } from "./chart.js";
+import { Chart, HISTORY_SECONDS, line, linear } from "./chart.js";
 import { bytes, compact, perSecond, percent, seconds } from "./format.js";
 import { CACHED, SOURCES, total } from "./metrics.js";
 import { seriesBySource } from "./traffic.js";
@@ -49,7 +49,7 @@ function pointAfter(last, job, time) {
 export function recordJobs(jobs) {
   const time = Date.now() / 1000;
   const extended = (job) => {
-    const points = (histories.get(job.job) ?? []).filter((point) => point.time >= time - SPANS.at(-1));
+    const points = (histories.get(job.job) ?? []).filter((point) => point.time >= time - HISTORY_SECONDS);
     return [job.job, [...points, pointAfter(points.at(-1), job, time)]];
   };
   histories = new Map(jobs.slice(0, KEPT_JOBS).map(extended));
@@ -57,7 +57,6 @@ export function recordJobs(jobs) {
 
 export function showHistory(name) {
   const points = histories.get(name) ?? [];
-  const line = (label, color, field) => ({ label, color, of: (point) => point[field] });
   reads.card.parentElement.hidden = !points.length;
   reads.show(points, seriesBySource(points, "reads"));
   waiting.show(points, [line("each second", "miss", "waitMs")]);

@@ -19,8 +19,7 @@ const TOTALS = {
   awning_policy_faults_total: "policyFaults",
 };
 
-export const sum = (values) => values.reduce((total, value) => total + value, 0);
-export const total = (bySource, sources = SOURCES) => sum(sources.map((source) => bySource?.[source]));
+export const total = (bySource, sources = SOURCES) => sources.reduce((sum, source) => sum + bySource?.[source], 0);
 
 /** The counters that the page uses. `buckets` maps a bound in seconds to the reads within it. */
 export function parseCounters(text) {

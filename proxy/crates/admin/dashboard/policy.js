@@ -1,6 +1,6 @@
 // The policy in force and its shadow, and the form that swaps, uploads and rolls back.
 
-import { getJson, send } from "./api.js";
+import { getJson, getStatus, send } from "./api.js";
 import { byId, fill, repeat, setBadge, setText } from "./dom.js";
 import { count, params, percent } from "./format.js";
 
@@ -14,14 +14,7 @@ const [form, choice] = [byId("change"), byId("choice")];
 let builtIns = null;
 let active = null;
 let shown = { number: 0 };
-let requests = 0;
 let rolledBackAt = 0;
-
-/** The status, with its place among the requests, so that a slow answer cannot replace a later one. */
-export async function getStatus() {
-  const number = ++requests;
-  return { ...(await getJson("status")), number };
-}
 
 export async function showPolicy({ policy, shadow, number }) {
   builtIns ??= await getJson("policies");

@@ -1,6 +1,6 @@
 // The four charts. Their history is the scrapes that this tab has made.
 
-import { Chart, SPANS, linear, logarithmic } from "./chart.js";
+import { Chart, HISTORY_SECONDS, line, linear, logarithmic } from "./chart.js";
 import { bytes, compact, count, perSecond, percent, seconds } from "./format.js";
 import { CACHED, SOURCES, quantile, total, wasReset } from "./metrics.js";
 
@@ -68,7 +68,7 @@ export function recordTraffic(now) {
   if (recent.length && wasReset(recent.at(-1), now)) recordGap();
   const { time, fetched, errors } = now;
   const point = { time, fetched, errors, served: total(now.bytes), ...(recent.length ? rates(recent[0], now) : {}) };
-  points = [...points.filter((it) => it.time >= time - SPANS.at(-1) && it.time < time), point];
+  points = [...points.filter((it) => it.time >= time - HISTORY_SECONDS && it.time < time), point];
   recent = [...recent, now].slice(-SMOOTHING);
 }
 
@@ -85,7 +85,6 @@ export function seriesBySource(points, kind) {
 }
 
 export function showTraffic() {
-  const line = (label, color, field) => ({ label, color, of: (point) => point[field] });
   reads.show(points, seriesBySource(points, "reads"));
   throughput.show(points, seriesBySource(points, "bytes"));
   latency.show(points, [line("median", "disk", "p50"), line("p99", "peer", "p99")]);

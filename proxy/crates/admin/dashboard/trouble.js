@@ -1,12 +1,12 @@
 // What has lately gone wrong, at the top of the page. It needs only /metrics, and so no token.
 
+import { HISTORY_SECONDS } from "./chart.js";
 import { byId, repeat, setText } from "./dom.js";
 import { count } from "./format.js";
 import { wasReset } from "./metrics.js";
 
 /** A failure is shown for this long, and a restart or a lost node for as long as the charts reach. */
 const FAILURE_SECONDS = 60;
-const EVENT_SECONDS = 600;
 
 const FAILURES = {
   originFailures: ["Requests that the origin refused, failed or left unanswered", "The proxy's log has the cause."],
@@ -32,7 +32,7 @@ export function recordTrouble(now) {
   }
   // One older scrape stays as the baseline, since a hidden tab polls rarely.
   scrapes = [...scrapes, now].filter((_, at, all) => !(all[at + 1]?.time < now.time - FAILURE_SECONDS));
-  events = events.filter(({ time }) => time > now.time - EVENT_SECONDS);
+  events = events.filter(({ time }) => time > now.time - HISTORY_SECONDS);
 }
 
 export function showTrouble() {
