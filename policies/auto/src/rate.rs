@@ -14,7 +14,7 @@ const STARVED: f64 = 0.05;
 /// Repeats begin after this many seconds of waiting beyond that share. No one look counts for more than
 /// `LONGEST_WAIT` of them, so a hiccup costs no accuracy.
 const PATIENCE: f64 = 1.5;
-const LONGEST_WAIT: f64 = 0.6;
+const LONGEST_WAIT: f64 = 0.9;
 /// A starved job's rate is set this much above its need, so that prefetch gets ahead again.
 const MARGIN: f64 = 1.08;
 /// The origin has time to spare if this share of the prefetches has arrived, and no fewer than lately.

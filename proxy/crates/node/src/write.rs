@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use awning_core::{Effect, ObjectName, Op, Result, spawn, to_the_end};
+use awning_core::{Effect, Error, ObjectName, Op, Result, spawn, to_the_end};
 use awning_jobs::JobTable;
 use awning_origin::{PassThrough, Payload, Request, Response, xml};
 use awning_reader::Reader;
@@ -15,6 +15,10 @@ use crate::peers::Peers;
 
 /// A write whose reply was lost may still commit later, so its objects are forgotten again after these.
 const LATE_COMMITS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(25)];
+
+fn may_still_commit(error: &Error) -> bool {
+    error.status().is_server_error() && !matches!(error.code(), "SlowDown" | "NotImplemented")
+}
 
 fn names(changed: &Changed) -> Vec<ObjectName> {
     let Changed::Objects { bucket, keys } = changed else { return Vec::new() };
@@ -77,8 +81,7 @@ impl Forwarder {
             failed => failed,
         };
         let forgotten = self.forget_everywhere(&changed).await;
-        if outcome.as_ref().is_err_and(|error| error.status().is_server_error() && error.code() != "SlowDown")
-        {
+        if outcome.as_ref().is_err_and(may_still_commit) {
             spawn(async move {
                 for pause in LATE_COMMITS {
                     tokio::time::sleep(pause).await;

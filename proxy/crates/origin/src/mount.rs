@@ -44,7 +44,8 @@ impl Mount {
         let prefix =
             if path.is_empty() || path.ends_with('/') { path.to_owned() } else { format!("{path}/") };
         let meters = Arc::new(Meters::new());
-        let mut bucket = String::new();
+        // A copy's source needs a bucket, even in a store that has no use for one.
+        let mut bucket = Directory::OWN_BUCKET.to_owned();
         let kind = match &mut location {
             Location::S3 { server, bucket: own } => {
                 let keys = match (options.remove("access_key"), options.remove("secret_key")) {
@@ -65,7 +66,7 @@ impl Mount {
             )),
             Location::Folder(path) => {
                 let directory = Directory::open_as_bucket(path)?;
-                (*path, bucket) = (directory.path(), Directory::OWN_BUCKET.to_owned());
+                *path = directory.path();
                 Kind::Directory(Arc::new(directory))
             }
         };

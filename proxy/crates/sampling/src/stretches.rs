@@ -63,10 +63,12 @@ impl Placed {
         self.places.start + at
     }
 
-    /// How far its hindmost repeat is behind its fresh draws.
-    fn lag(&self) -> u32 {
+    /// How far its hindmost repeat is behind its fresh draws, and a margin for loaders that read out of order.
+    fn hold(&self) -> u32 {
         let lag = |it: &Repeat| (self.places.start - it.first).max(self.places.end - it.first - it.count);
-        self.repeats.iter().map(lag).max().unwrap_or(0)
+        let lag = self.repeats.iter().map(lag).max().unwrap_or(0);
+        let margin = (lag / 4).max((self.places.len() as u32).min(lag.saturating_mul(4)));
+        lag.saturating_add(margin).saturating_add(SHUFFLED)
     }
 }
 
@@ -75,12 +77,12 @@ pub struct Stretches {
     size: u32,
     list: RwLock<Vec<Placed>>,
     has_repeats: AtomicBool,
-    lag: AtomicU32,
+    hold: AtomicU32,
 }
 
 impl Stretches {
     pub(crate) fn new(size: u32) -> Self {
-        Self { size, list: RwLock::default(), has_repeats: false.into(), lag: 0.into() }
+        Self { size, list: RwLock::default(), has_repeats: false.into(), hold: 0.into() }
     }
 
     pub fn count(&self) -> usize {
@@ -121,7 +123,7 @@ impl Stretches {
             places: place..place + fresh,
             repeats,
         });
-        self.lag.store(list.iter().rev().take(IN_USE).map(Placed::lag).max().unwrap_or(0), Relaxed);
+        self.hold.store(list.iter().rev().take(IN_USE).map(Placed::hold).max().unwrap_or(0), Relaxed);
         Ok(())
     }
 
@@ -151,10 +153,9 @@ impl Stretches {
         self.has_repeats.load(Relaxed)
     }
 
-    /// For how many places they must, with room for loaders that read out of order.
+    /// For how many places they must.
     pub(crate) fn hold(&self) -> u32 {
-        let lag = self.lag.load(Relaxed);
-        lag.saturating_add(lag / 3)
+        self.hold.load(Relaxed)
     }
 }
 

@@ -19,6 +19,8 @@ use self::open::Signer;
 use crate::xml::Writer;
 use crate::{Request, Response};
 
+const AZURE: &str = "Azure";
+
 trait Store: ObjectStore + MultipartStore + PaginatedListStore {}
 
 impl<T: ObjectStore + MultipartStore + PaginatedListStore> Store for T {}

@@ -115,7 +115,7 @@ impl Cloud {
                 OpenError(format!("its account cannot be used: {}; {AZURE_ADVICE}", cause(&error)))
             })?;
         let signer = (!is_public).then(|| Signer::Azure(store.credentials().clone()));
-        Ok(Self::new(store, "Azure", account, signer))
+        Ok(Self::new(store, super::AZURE, account, signer))
     }
 
     pub(crate) async fn check_credentials(&self) -> Result<(), OpenError> {

@@ -3,11 +3,12 @@
 use awning_core::{Error, Result};
 use http::StatusCode;
 use http::header::ETAG;
+use object_store::Attribute;
 use object_store::multipart::PartId;
 
 use super::read::{body, modified};
 use super::write::{Source, attributes};
-use super::{Cloud, path_of, quoted};
+use super::{AZURE, Cloud, path_of, quoted};
 use crate::xml::{self, Writer};
 use crate::{Request, Response};
 
@@ -31,7 +32,15 @@ fn upload_id(request: &Request) -> Result<String> {
 impl Cloud {
     pub(super) async fn begin_upload(&self, request: &Request) -> Result<Response> {
         self.check_plain(&request.headers, false)?;
-        let (path, attributes) = (path_of(&request.key)?, attributes(&request.headers)?);
+        let (path, mut attributes) = (path_of(&request.key)?, attributes(&request.headers)?);
+        if self.title == AZURE {
+            // Azure takes them with the list of blocks, where the library has no place for them. Most clients
+            // send a content type unasked, so that alone is dropped.
+            attributes.remove(&Attribute::ContentType);
+            if !attributes.is_empty() {
+                return Err(self.lacks("metadata or stored headers in a multipart upload"));
+            }
+        }
         let id = self.call(self.store.create_multipart_opts(&path, attributes.into())).await?;
         Ok(Response::xml(Writer::document("InitiateMultipartUploadResult", |xml| {
             xml.text("Bucket", &request.bucket).text("Key", &request.key);
