@@ -146,6 +146,26 @@ def test_a_proxy_that_has_served_nothing_says_how_to_reach_it(serve, root, visit
     expect(welcome).to_be_hidden()
 
 
+@pytest.mark.parametrize("has_default", [True, False])
+def test_the_welcome_lists_every_origin_as_text_that_fits_a_phone(
+    serve, root, tmp_path, visit, has_default
+):
+    folders = {"long" * 15: tmp_path / ("far" * 60), "odd": tmp_path / "<b>&amp;"}
+    for folder in folders.values():
+        folder.mkdir()
+    flags = [f"{name}={folder}" for name, folder in folders.items()]
+    proxy = serve(root if has_default else None, bucket=flags, cwd=tmp_path)
+    rows = {"S3 endpoint": proxy.url}
+    rows |= {f"Bucket {name}": str(folder.resolve()) for name, folder in folders.items()}
+    if has_default:
+        rows["Other buckets"] = str(root.resolve())
+    page = visit(proxy)
+    expect(page.locator("#welcome dt")).to_have_text(list(rows))
+    expect(page.locator("#welcome dd")).to_have_text(list(rows.values()))
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
 def test_prefetched_reads_stay_in_the_chart_after_a_restart(serve, root, visit):
     proxy = serve(root)
     page = visit(proxy)
@@ -167,6 +187,14 @@ def test_unlocking_shows_that_it_is_at_work(serve, root, visit):
     expect(page.locator("#refusal")).to_be_hidden()
     held[0].continue_()
     expect(page.locator("#sign-in")).to_be_hidden()
+
+
+def test_a_token_that_no_header_can_carry_is_refused_by_the_form(serve, root, visit):
+    page = visit(serve(root, admin_token="secret"))
+    page.get_by_label("Admin token").fill("sésame€")
+    press(page, "Unlock")
+    expect(page.locator("#token:invalid")).to_have_value("sésame€")
+    assert page.evaluate("sessionStorage.length") == 0
 
 
 def test_the_keyboard_alone_signs_in_and_works_everything(serve, root, visit):
@@ -273,6 +301,7 @@ def test_a_miss_that_a_peer_fetched_saves_no_bytes(root, tmp_path, visit):
         other.stop()
         expect(page.locator("#trouble")).to_contain_text("the cluster went from 2 nodes to 1")
         expect(page.locator("#saved .legend")).to_have_text("served 64 KiBfetched 32 KiB")
+        assert page.locator("#throughput .headline .quiet").inner_text() == "0 B/s from the origin"
 
 
 def test_a_jobs_first_reads_save_no_bytes_whichever_node_fetches_them(root, tmp_path, visit):

@@ -48,6 +48,24 @@ def test_the_policy_is_swapped_shadowed_uploaded_and_rolled_back(serve, root, vi
     expect(page.get_by_label("fetch", exact=True)).to_have_value("0.5")
 
 
+def test_the_counts_restart_when_the_shadow_is_put_in_force(serve, root, visit):
+    proxy, bucket = serve(root, policy="lru"), lay_out(root, keys := numbered(20))
+    proxy.admin("PUT", "/policy/shadow", {"name": "lfu"}).ok()
+    page = visit(proxy)
+    shadow, ratio = page.locator("#shadow"), page.locator("[data-field=activePercent]")
+    for key in keys:
+        proxy.s3.get(bucket, key).ok()
+    expect(shadow).to_contain_text("on 20 reads")
+    expect(ratio).to_have_text("0.0%")
+    page.get_by_label("Change to").select_option("lfu")
+    press(page, "Put in force")
+    expect(shadow).to_contain_text("on 0 reads")
+    for key in keys:
+        proxy.s3.get(bucket, key).ok()
+    expect(shadow).to_contain_text("lfu, in force")
+    expect(ratio).to_have_text("100.0%")
+
+
 def test_a_policy_that_fails_is_shown_with_its_fault(serve, root, visit):
     proxy = serve(root, memory=LATE_MEMORY)
     upload_rogue(proxy, fault=1, late=True).ok()

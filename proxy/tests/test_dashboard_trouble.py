@@ -7,6 +7,9 @@ from playwright.sync_api import expect
 from samples import frames, lay_out, numbered
 
 from harness import Cut, Refuse, Stall
+from harness.cluster import Cluster
+from harness.disk import flip_bit, places, restart_cleanly, wait_for_disk
+from harness.valkey import Valkey
 
 
 @pytest.mark.parametrize("fault", [Refuse(403, "AccessDenied"), Refuse(500, "Oops"), Stall()])
@@ -19,6 +22,48 @@ def test_an_origin_that_refuses_or_hangs_is_shown(serve, faulty, minio, visit, f
     expect(page.locator("#trouble")).to_contain_text(
         "the origin refused, failed or left unanswered"
     )
+
+
+def test_a_bucket_whose_origin_is_down_is_named_until_it_answers(serve, faulty, minio, visit):
+    bucket = minio.bucket({"k": b"1"})
+    urls = [f"ailing={faulty.url}/{bucket}", f"well={minio.url}/{bucket}"]
+    proxy = serve(minio, bucket=urls, admin_token="secret")
+    page = visit(proxy)
+    faulty.inject(Refuse(403, "AccessDenied"), key="k")
+    assert [proxy.s3.get(name, "k").status for name in ("ailing", "well")] == [403, 200]
+    named = page.locator("#trouble li").filter(has_text="the bucket")
+    expect(named).to_have_text(["The origin of the bucket ailing failed its last request."])
+    page.keyboard.type("secret\n")
+    expect(named.locator(".quiet")).to_have_text(proxy.status()["buckets"][0]["error"])
+    faulty.heal()
+    proxy.s3.get("ailing", "k").ok()
+    expect(named).to_have_count(0)
+
+
+def test_a_failing_drive_is_shown(serve, root, tmp_path, visit):
+    proxy = serve(root, disk_dir=tmp_path / "disk", disk="16MiB", ttl="forever", direct_reads=True)
+    bucket = lay_out(root, ["k"])
+    proxy.s3.get(bucket, "k").ok()
+    wait_for_disk(proxy, 1)
+    restart_cleanly(proxy)
+    page = visit(proxy)
+    expect(page.locator("#trouble")).to_be_hidden()
+    [extent] = places(proxy, bucket, ["k"])[0]["extents"]
+    flip_bit(extent["file"], extent["offset"])
+    proxy.s3.get(bucket, "k").ok()
+    expect(page.locator("#trouble")).to_contain_text("Errors of a drive, in the last minute: 1.")
+
+
+def test_a_lost_lease_is_shown_once_with_its_cause_until_it_is_back(root, tmp_path, visit):
+    with Valkey(tmp_path / "valkey") as valkey, Cluster(root, valkey.url) as cluster:
+        [node] = cluster.grow(cluster_lease="1500ms")
+        page = visit(node)
+        valkey.stop()
+        warning = page.locator("#trouble li").filter(has_text="This node has lost its lease")
+        expect(warning).to_contain_text("no lease in the cluster: ")
+        expect(page.get_by_text("checks every read with the origin")).to_have_count(1)
+        valkey.start()
+        expect(warning).to_have_count(0)
 
 
 def test_an_origin_that_breaks_off_a_body_is_counted(serve, faulty, minio):

@@ -7,7 +7,7 @@ import { parseCounters, total } from "./metrics.js";
 import { showPolicy } from "./policy.js";
 import { showCluster, showStorage } from "./storage.js";
 import { recordGap, recordTraffic, showTraffic } from "./traffic.js";
-import { recordTrouble, showTrouble } from "./trouble.js";
+import { recordCauses, recordTrouble, showTrouble } from "./trouble.js";
 import { showWelcome } from "./welcome.js";
 
 const POLL_MS = 1000;
@@ -35,6 +35,7 @@ async function refreshStatus() {
     if (sent !== token.get()) return;
     setText(byId("identity"), `${location.host} · version ${status.version}`);
     await showPolicy(status);
+    recordCauses(status);
     showWelcome(status, hasServed);
     showStorage(status);
     showCluster(status);

@@ -21,10 +21,10 @@ const TOTALS = {
 
 export const total = (bySource, sources = SOURCES) => sources.reduce((sum, source) => sum + bySource?.[source], 0);
 
-/** The counters that the page uses. `buckets` maps a bound in seconds to the reads within it. */
+/** The counters that the page uses. `durations` maps a bound in seconds to the reads within it. */
 export function parseCounters(text) {
   const bySource = () => Object.fromEntries(SOURCES.map((source) => [source, 0]));
-  const counters = { reads: bySource(), bytes: bySource(), buckets: new Map(), fetched: 0, errors: 0, entries: 0 };
+  const counters = { reads: bySource(), bytes: bySource(), durations: new Map(), downBuckets: [], fetched: 0, errors: 0, entries: 0 };
   for (const [, name, labelText = "", valueText] of text.matchAll(SAMPLE)) {
     const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((match) => match.slice(1)));
     const value = Number(valueText);
@@ -32,11 +32,12 @@ export function parseCounters(text) {
     if (name === "awning_read_bytes_total") counters.bytes[labels.source] = value;
     if (name === "awning_origin_bytes_total" && labels.op === "GetObject") counters.fetched = value;
     if (name === "awning_cache_objects" && labels.tier === "memory") counters.entries += value;
+    if (name === "awning_bucket_up" && value === 0) counters.downBuckets.push(labels.bucket);
     if (name in TOTALS) counters[TOTALS[name]] = (counters[TOTALS[name]] ?? 0) + value;
     if (name === "awning_requests_total" && labels.status >= 500) counters.errors += value;
     if (name === "awning_request_duration_seconds_bucket" && READ_OPS.includes(labels.op)) {
       const bound = labels.le === "+Inf" ? Infinity : Number(labels.le);
-      counters.buckets.set(bound, (counters.buckets.get(bound) ?? 0) + value);
+      counters.durations.set(bound, (counters.durations.get(bound) ?? 0) + value);
     }
   }
   // A miss that a peer fetched is not among this node's own bytes from the origin, even once that peer has left.
@@ -47,15 +48,15 @@ export function parseCounters(text) {
 /** Counters only go down when the proxy has restarted. */
 export function wasReset(before, after) {
   const shrank = SOURCES.some((source) => after.reads[source] < before.reads[source]);
-  return shrank || after.fetched < before.fetched || after.errors < before.errors || after.buckets.get(Infinity) < before.buckets.get(Infinity);
+  return shrank || after.fetched < before.fetched || after.errors < before.errors || after.durations.get(Infinity) < before.durations.get(Infinity);
 }
 
 /** Interpolates within a bucket, as Prometheus does. NaN if nothing was read between the scrapes. */
 export function quantile(share, before, after) {
-  const within = (bound) => after.buckets.get(bound) - before.buckets.get(bound);
+  const within = (bound) => after.durations.get(bound) - before.durations.get(bound);
   const rank = share * within(Infinity);
   let [lower, below] = [0, 0];
-  for (const bound of rank > 0 ? after.buckets.keys() : []) {
+  for (const bound of rank > 0 ? after.durations.keys() : []) {
     if (bound === Infinity) return lower;
     if (within(bound) >= rank) return lower + ((bound - lower) * (rank - below)) / (within(bound) - below);
     [lower, below] = [bound, within(bound)];

@@ -1,6 +1,6 @@
 // Where the cache is: memory partitions, drives, and the cluster's nodes.
 
-import { byId, fill, repeat, setBadge, setProblem } from "./dom.js";
+import { byId, fill, repeat, setBadge } from "./dom.js";
 import { bytes, count, percent } from "./format.js";
 
 const usage = (store) => `${bytes(store.bytes)} of ${bytes(store.capacity)}`;
@@ -31,8 +31,6 @@ export function showStorage({ partitions, drives = [] }) {
 export function showCluster({ cluster, peers }) {
   byId("cluster").hidden = !cluster;
   if (!cluster) return;
-  const lapse = `This node has no lease, so it checks every read with the origin. ${cluster.error ?? ""}`;
-  setProblem(byId("lease"), cluster.leased ? "" : lapse);
   repeat(byId("node-rows"), "node-row", peers, ({ address }) => address, (row, node) => {
     const state = node.self ? "this node" : node.reachable ? "reachable" : "unreachable";
     fill(row, {

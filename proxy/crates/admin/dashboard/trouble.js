@@ -1,7 +1,7 @@
-// What has lately gone wrong, at the top of the page. It needs only /metrics, and so no token.
+// What has lately gone wrong, at the top of the page. It comes from /metrics, so only its causes need the token.
 
 import { HISTORY_SECONDS } from "./chart.js";
-import { byId, repeat, setText } from "./dom.js";
+import { byId, fill, repeat } from "./dom.js";
 import { count } from "./format.js";
 import { wasReset } from "./metrics.js";
 
@@ -19,6 +19,8 @@ const FAILURES = {
 
 let scrapes = [];
 let events = [];
+let leaseCause = null;
+let bucketCauses = new Map();
 
 /** Takes the counters of one scrape. */
 export function recordTrouble(now) {
@@ -35,13 +37,26 @@ export function recordTrouble(now) {
   events = events.filter(({ time }) => time > now.time - HISTORY_SECONDS);
 }
 
+/** Takes the proxy's own words for a lost lease or a failing origin, which only /status has. */
+export function recordCauses(status) {
+  leaseCause = status.cluster?.error;
+  bucketCauses = new Map(status.buckets.map(({ name, error }) => [name, error]));
+}
+
 export function showTrouble() {
   const [first, last] = [scrapes[0], scrapes.at(-1)];
-  const failures = Object.entries(FAILURES)
-    .filter(([name]) => last[name] > first[name])
-    .map(([name, [what, advice]]) => [name, `${what}, in the last minute: ${count(last[name] - first[name])}. ${advice}`]);
-  const lease = last.leased ? [] : [["lease", "This node has lost its lease, so it checks every read with the origin."]];
-  const lines = [...lease, ...failures, ...events.map(({ time, text }) => [time, text])];
+  const lines = [];
+  if (!last.leased) {
+    lines.push({ key: "lease", text: "This node has lost its lease, so it checks every read with the origin.", cause: leaseCause });
+  }
+  for (const name of last.downBuckets.toSorted()) {
+    lines.push({ key: `bucket ${name}`, text: `The origin of the bucket ${name} failed its last request.`, cause: bucketCauses.get(name) });
+  }
+  for (const [key, [what, advice]] of Object.entries(FAILURES)) {
+    const failures = last[key] - first[key];
+    if (failures > 0) lines.push({ key, text: `${what}, in the last minute: ${count(failures)}. ${advice}` });
+  }
+  lines.push(...events.map(({ time, text }) => ({ key: time, text })));
   byId("trouble").hidden = !lines.length;
-  repeat(byId("trouble"), "trouble-line", lines, ([key]) => key, (line, [, text]) => setText(line, text));
+  repeat(byId("trouble"), "trouble-line", lines, ({ key }) => key, fill);
 }
