@@ -17,6 +17,15 @@ groups:
         annotations:
           summary: Over 1% of requests get a 5xx. The origin is failing, or the proxy is overloaded.
 
+      - alert: AwningBucketDown
+        expr: awning_bucket_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >
+            The origin of the bucket {{ $labels.bucket }} has refused or failed every request for five minutes,
+            or has had none since it failed one. `awning status` gives the cause.
+
       - alert: AwningSlowReads
         expr: >
           histogram_quantile(0.99,

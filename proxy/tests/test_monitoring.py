@@ -32,6 +32,10 @@ TROUBLES = {
         'awning_requests_total{status="200"}': "0+100x30",
         'awning_requests_total{status="503"}': "0+2x30",
     },
+    "AwningBucketDown": {
+        'awning_bucket_up{bucket="down"}': "1x20 0x10",
+        'awning_bucket_up{bucket="back"}': "0x25 1x5",
+    },
     "AwningSlowReads": {
         DURATION + '{op="GetObject",le="1"}': "0+98x30",
         DURATION + '{op="GetObject",le="10"}': "0+100x30",
@@ -98,7 +102,7 @@ def watched(tmp_path_factory):
     root, folder = (tmp_path_factory.mktemp(name) for name in ("origin", "monitoring"))
     flags = {"disk_dir": folder / "disk", "disk": "8MiB", "access_log": folder / "access.log"}
     with (
-        Proxy(root, admin_token="secret", **flags) as proxy,
+        Proxy(root, admin_token="secret", bucket=f"own={root}", **flags) as proxy,
         prometheus_for(proxy, folder) as query,
     ):
         wait_until(lambda: query("up == 1"), "the first scrape")
