@@ -1,7 +1,8 @@
 """Mixes reads, writes, training, swaps and origin faults for half an hour, and checks every byte.
 
-It prints the proxy's memory and descriptors over time. It exits with 1 after a wrong answer, a
-panic, or a failure that the origin did not cause. It is paced, so it does not measure speed.
+Trainers take every format and sampler to every kind of origin. It prints the proxy's memory and
+descriptors over time. It exits with 1 after a wrong answer, a panic, a failure that the origin did
+not cause, or memory that keeps growing. It is paced, so it does not measure speed.
 """
 
 import argparse
@@ -14,12 +15,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from soak_parts.clients import Connection, Trainer
+from soak_parts.clients import Connection
 from soak_parts.disturbances import break_origin, probe_origin, swap_policies
 from soak_parts.objects import Objects
+from soak_parts.origins import Origins, start_origins
 from soak_parts.record import Record
+from soak_parts.trainers import Trainer
 
-from harness import MIB, FaultyOrigin, Keys, Minio, Proxy
+from harness import MIB, Keys, Proxy
 from harness.usage import cpu_seconds
 
 SOURCES = ("hit", "disk", "prefetched", "miss")
@@ -32,6 +35,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--connections", type=int, default=1000)
     parser.add_argument("--rate", type=float, default=100, help="requests a second, between bursts")
     parser.add_argument("--scale", type=float, default=1, help="of the objects and the cache")
+    parser.add_argument(
+        "--growth",
+        type=float,
+        default=32,
+        help="MiB by which memory may grow after the run's first third; a short run needs more",
+    )
     return parser.parse_args()
 
 
@@ -62,11 +71,14 @@ def watch(proxy: Proxy, record: Record, state: Path, seconds: float) -> None:
     record.over.set()
 
 
-def soak(arguments: argparse.Namespace, origin: FaultyOrigin, minio: Minio, folder: Path) -> Record:
-    objects, seconds = Objects(arguments.scale), arguments.minutes * 60
-    bucket = minio.bucket(objects.fixed)
+def soak(arguments: argparse.Namespace, origins: Origins, folder: Path) -> Record:
+    default, seconds = origins.buckets[0], arguments.minutes * 60
+    objects = Objects(arguments.scale, default.datasets["objects"].objects)
+    origins.minio.fill(default.name, objects.small | objects.large)
     proxy = Proxy(
-        origin,
+        origins.faulty,
+        bucket=origins.flags,
+        env=origins.env,
         keys=Keys("soak", "the-soak's-secret"),
         memory=round(32 * MIB * arguments.scale),
         partitions=2,
@@ -79,21 +91,22 @@ def soak(arguments: argparse.Namespace, origin: FaultyOrigin, minio: Minio, fold
     )
     with proxy:
         record = Record()
-        shared = (proxy.s3, bucket, objects, record)
+        connect = partial(Connection, proxy.s3, default.name, objects, record)
         pause, period = arguments.connections / arguments.rate, min(60, seconds / 4)
+        trainers = [Trainer(proxy.s3, bucket, record, period / 120) for bucket in origins.buckets]
         tasks: list[Callable[[], None]] = [
-            partial(Trainer(*shared).run, period / 120, prefix="train/"),
-            partial(Trainer(*shared).run, period / 120, prefix="shards/", format="tar"),
+            *(partial(trainer.run, turn) for turn, trainer in enumerate(trainers)),
             partial(swap_policies, proxy, record, period / 6),
-            partial(break_origin, origin, record, period),
-            partial(probe_origin, origin, bucket, record),
-            *(partial(Connection(*shared, it).run, pause) for it in range(arguments.connections)),
+            partial(break_origin, origins.faulty, record, period),
+            partial(probe_origin, origins.faulty, default.name, record),
+            *(partial(connect(seed).run, pause) for seed in range(arguments.connections)),
         ]
         threads = [start(record, task) for task in tasks]
         watch(proxy, record, folder / "state", seconds)
         for thread in threads:
             thread.join()
         print("\n".join(record.table(seconds)), end="\n\n")
+        check_memory(record, arguments.growth)
         if proxy.process.poll() is None:
             count_metrics(proxy, record)
         if status := proxy.stop():
@@ -101,6 +114,13 @@ def soak(arguments: argparse.Namespace, origin: FaultyOrigin, minio: Minio, fold
         record.count("panics", proxy.log.count("panicked at"))
         report(record)
     return record
+
+
+def check_memory(record: Record, most: float) -> None:
+    growth = round(record.growth() / MIB)
+    record.count("MiB by which memory grew", growth)
+    if growth > most:
+        record.fault("leaks", f"memory grew by {growth} MiB, and --growth allows {most:g}")
 
 
 def count_metrics(proxy: Proxy, record: Record) -> None:
@@ -128,10 +148,9 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with (
         tempfile.TemporaryDirectory(prefix="awning-soak-") as folder,
-        Minio(Path(folder, "minio")) as minio,
-        FaultyOrigin(minio) as origin,
+        start_origins(Path(folder), arguments.scale) as origins,
     ):
-        return int(bool(soak(arguments, origin, minio, Path(folder)).faults))
+        return int(bool(soak(arguments, origins, Path(folder)).faults))
 
 
 if __name__ == "__main__":

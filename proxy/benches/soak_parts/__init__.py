@@ -1,1 +1,1 @@
-"""The parts of the soak: its objects, its clients, its disturbances and its record."""
+"""The parts of the soak: its origins and data, its clients, its disturbances and its record."""

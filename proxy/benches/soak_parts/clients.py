@@ -1,13 +1,10 @@
-"""Clients that read, write and train, and check all that they are sent."""
+"""Clients that read and write objects, and check all that they are sent."""
 
 import http.client
-import itertools
 import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
-
-from samples import Job, chunks, frames
 
 from harness import KIB, MIB, Client
 from harness.client import object_path
@@ -17,8 +14,6 @@ from soak_parts.record import Record
 # Every connection sends a request at the same moment, this often.
 BURST_SECONDS = 30
 RETRY_SECONDS = 0.1
-MINIBATCH = 16
-EPOCHS_PER_JOB = 3
 BROKEN = (http.client.HTTPException, OSError)
 
 
@@ -158,45 +153,3 @@ class Connection:
         self.send("GET", object_path(self.bucket, key)).close()
         self.http.close()
         self.record.count("hang-ups")
-
-
-class Trainer:
-    """Trains job after job, a minibatch every `pause` seconds. Old jobs are left to expire."""
-
-    def __init__(self, client: Client, bucket: str, objects: Objects, record: Record) -> None:
-        self.client, self.bucket, self.objects, self.record = client, bucket, objects, record
-        self.rng = random.Random(0)
-
-    def run(self, pause: float, **definition: object) -> None:
-        while not self.record.over.wait(pause):
-            began = self.record.now()
-            try:
-                job = Job(self.client, self.bucket, epochs=EPOCHS_PER_JOB, **definition)
-            except (AssertionError, *BROKEN) as error:
-                self.record.failed("/job", error, began)
-                continue
-            self.record.count("jobs")
-            plans = (chunks(job.ids(epoch), MINIBATCH) for epoch in range(EPOCHS_PER_JOB))
-            for ids in itertools.chain.from_iterable(plans):
-                if self.record.over.wait(pause):
-                    return
-                self.step(job, ids)
-
-    def step(self, job: Job, ids: Sequence[int]) -> None:
-        began = self.record.now()
-        try:
-            found = frames(job.post("/batch", ids=ids))
-        except BROKEN as error:
-            return self.record.failed("/batch", error, began)
-        if [frame.id for frame in found] != list(ids):
-            self.record.wrong("/batch: other samples than were asked for")
-        for sample, status, body in found:
-            if status >= 500:
-                self.record.failed(f"/batch {job.keys[sample]}: {body!r}", status, began)
-            elif status == 200 and self.objects.is_sample(job.keys[sample], body):
-                self.record.count("samples")
-                self.record.count("bytes checked", len(body))
-            else:
-                self.record.wrong(f"/batch {job.keys[sample]}: {status}, {len(body)} bytes")
-        job.report(ids, [sample % 100 * self.rng.random() for sample in ids])
-        return None

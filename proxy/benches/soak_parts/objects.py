@@ -1,11 +1,11 @@
-"""The bucket's contents. Every byte follows from a key and a version, so each can be checked."""
+"""What the connections read. Every byte follows from a key and a version, so it can be checked."""
 
 import random
-import tarfile
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from samples import numbered, shard
+from samples import numbered
 
 from harness import KIB, MIB
 from harness.store import noise
@@ -48,34 +48,17 @@ class Mutable:
 
 
 class Objects:
-    """`scale` 1 is about 190 MiB."""
+    """`scale` 1 is about 170 MiB. `trained` are samples of a job, which are also read by key."""
 
-    def __init__(self, scale: float) -> None:
+    def __init__(self, scale: float, trained: Mapping[str, bytes]) -> None:
         def named(count: int, prefix: str) -> list[str]:
             return numbered(max(2, round(count * scale)), prefix)
 
-        small = named(3000, "train/") + named(3000, "other/")
-        self.small = {key: content(key, KIB, 64 * KIB) for key in small}
+        self.small = {key: content(key, KIB, 64 * KIB) for key in named(6000, "small/")}
+        self.small.update(trained)
         self.large = {key: content(key, MIB, 12 * MIB) for key in named(16, "large/")}
-        self.members = {f"{name}.bin": content(name, KIB, 32 * KIB) for name in named(2000, "s")}
-        names = list(self.members)
-        self.shards = {
-            f"shards/{first}.tar": shard({name: self.members[name] for name in names[first::4]})
-            for first in range(4)
-        }
-        self.fixed = self.small | self.large | self.shards
-        self.small_keys = random.Random(0).sample(small, len(small))
+        self.small_keys = random.Random(0).sample(list(self.small), len(self.small))
         self.mutable = [
             Mutable(key, 3 * MIB if number % 4 == 0 else 64 * KIB)
             for number, key in enumerate(named(40, "written/"))
         ]
-
-    def is_sample(self, key: str, body: bytes) -> bool:
-        """Whether a frame of `/batch` holds exactly this sample."""
-        path, _, name = key.partition("#")
-        if not name:
-            return body == self.small[key]
-        member = self.members[f"{name}.bin"]
-        padded = member.ljust(-(-len(member) // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE, b"\0")
-        header = shard({f"{name}.bin": member})[: tarfile.BLOCKSIZE]
-        return path in self.shards and body == header + padded

@@ -46,12 +46,17 @@ class Record:
     def wrong(self, what: str) -> None:
         self.fault("wrong answers", what)
 
-    def failed(self, what: str, how: int | Exception, began: float) -> None:
-        """A request failed in a way that its client could see: with a status, or a break."""
+    def failed(
+        self, what: str, how: int | Exception, began: float, has_faults: bool = True
+    ) -> None:
+        """A request failed in a way that its client could see: with a status, or a break.
+
+        An injected fault excuses it only if its own origin is the one that `has_faults`.
+        """
         kind = how if isinstance(how, int) else type(how).__name__
         if self.now() - self.probing_since > SLOW or began < self.slow_until:
             self.count(f"failures while the origin was slow: {kind}")
-        elif began < self.faulty_until + AFTERMATH:
+        elif has_faults and began < self.faulty_until + AFTERMATH:
             self.count(f"failures while the origin was faulty: {kind}")
         else:
             self.fault("failures with a healthy origin", f"{what}: {how!r}")
@@ -74,6 +79,13 @@ class Record:
         )
         self.samples.append(sample)
         return sample
+
+    def growth(self) -> int:
+        """Of the median resident bytes, from the second sixth of the run to the last."""
+        resident = [sample.resident for sample in self.samples]
+        sixth = math.ceil(len(resident) / 6)
+        early = resident[sixth : 2 * sixth] or resident
+        return statistics.median_low(resident[-sixth:]) - statistics.median_low(early)
 
     def table(self, seconds: float, rows: int = 6) -> list[str]:
         """The median of each resource in each sixth of the run, and two of the peaks."""

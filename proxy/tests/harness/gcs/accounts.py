@@ -45,6 +45,6 @@ class Accounts:
             signed = f"{header}.{claims}".encode()
             key.verify(decode(signature), signed, padding.PKCS1v15(), SHA256())
             claimed = json.loads(decode(claims))
-            return claimed["iss"] == EMAIL and claimed["exp"] > time.time()
+            return bool(claimed["iss"] == EMAIL and claimed["exp"] > time.time())
         except (InvalidSignature, KeyError, TypeError, ValueError):
             return False

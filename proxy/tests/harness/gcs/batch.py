@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import unquote
 
 from harness.gcs.documents import error
@@ -21,7 +22,8 @@ def delete_batch(request: Request, delete: Callable[[str, str], object]) -> Repl
     if not message.is_multipart():
         raise error(400, "InvalidArgument", "A batch must be multipart/mixed.")
     body = ""
-    for part in message.get_payload():
+    parts: Any = message.get_payload()
+    for part in parts:
         call = re.match(r"DELETE /storage/v1/b/([^/]+)/o/(\S+) ", part.get_payload())
         if call is None:
             raise error(501, "NotImplemented", "The stand-in takes only deletes in a batch.")

@@ -14,7 +14,7 @@ from harness.gcs.documents import error
 Resource = dict[str, Any]
 
 
-class Objects(Storage):
+class Objects(Storage):  # type: ignore[misc]
     """Callers take turns: the emulator's storage has no lock."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Objects(Storage):
 
     def find(self, bucket: str, key: str) -> Resource | None:
         try:
-            return self.get_file_obj(bucket, key)
+            return dict(self.get_file_obj(bucket, key))
         except NotFound:
             return None
 
@@ -73,4 +73,4 @@ def version_headers(resource: Resource) -> dict[str, str]:
 
 def read_headers(resource: Resource) -> dict[str, str]:
     modified = format_datetime(datetime.fromisoformat(resource["updated"]), usegmt=True)
-    return version_headers(resource) | {"Last-Modified": modified} | resource["headers"]
+    return {**version_headers(resource), "Last-Modified": modified, **resource["headers"]}

@@ -72,7 +72,7 @@ class Gcs:
 
     def get(self, bucket: str, key: str) -> bytes:
         with self.lock:
-            return self.objects.get_file(bucket, key, show_error=False)
+            return bytes(self.objects.get_file(bucket, key, show_error=False))
 
     def keys(self, bucket: str) -> list[str]:
         with self.lock:
