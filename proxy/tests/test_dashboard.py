@@ -131,6 +131,7 @@ def test_a_jobs_reads_and_savings_are_charted_and_its_scores_downloaded(serve, r
     expect(page.locator("#job-rows [data-field=cached]")).to_have_text("66.7%")
     for source in ("hit", "miss"):
         assert has_height(page, f"#job-reads path.{source}")
+    expect(page.locator("#job-reads .headline")).to_contain_text("0/s no reads")
     with page.expect_download() as download:
         press(page, "Download all")
     assert download.value.suggested_filename == "resnet-scores.csv"

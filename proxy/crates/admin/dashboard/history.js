@@ -1,9 +1,9 @@
 // The charts of the chosen job. Their history is the answers of /status that this tab has had.
 
 import { Chart, HISTORY_SECONDS, line, linear } from "./chart.js";
-import { bytes, compact, perSecond, percent, seconds } from "./format.js";
-import { CACHED, SOURCES, total } from "./metrics.js";
-import { seriesBySource } from "./traffic.js";
+import { bytes, compact, percent, seconds } from "./format.js";
+import { SOURCES, total } from "./metrics.js";
+import { describeReads, seriesBySource } from "./traffic.js";
 
 /** A history is kept for this many of the jobs that were used last. */
 const KEPT_JOBS = 50;
@@ -13,10 +13,10 @@ const reads = new Chart("job-reads", {
   scale: linear(1000),
   tick: compact,
   format: compact,
-  headline: ({ reads, repeats }) => ({
-    value: perSecond(compact)(total(reads)),
-    note: `${percent(total(reads, CACHED) / total(reads))} from the cache, ${percent(repeats)} repeats`,
-  }),
+  headline({ reads, repeats }) {
+    const { value, note } = describeReads(reads);
+    return { value, note: `${note}, ${percent(repeats)} repeats` };
+  },
 });
 
 const waiting = new Chart("job-wait", {

@@ -12,11 +12,7 @@ const reads = new Chart("reads", {
   scale: linear(1000),
   tick: compact,
   format: compact,
-  headline(point) {
-    const all = total(point.reads);
-    const note = all ? `${percent(total(point.reads, CACHED) / all)} from the cache` : "no reads";
-    return { value: perSecond(compact)(all), note };
-  },
+  headline: (point) => describeReads(point.reads),
 });
 
 const throughput = new Chart("throughput", {
@@ -76,6 +72,13 @@ export function recordTraffic(now) {
 export function recordGap() {
   if (recent.length) points = [...points, { time: points.at(-1).time }];
   recent = [];
+}
+
+/** The headline for reads a second, by source. */
+export function describeReads(bySource) {
+  const all = total(bySource);
+  const note = all ? `${percent(total(bySource, CACHED) / all)} from the cache` : "no reads";
+  return { value: perSecond(compact)(all), note };
 }
 
 /** Hits and misses, and each other source that some point has. */
