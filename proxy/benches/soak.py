@@ -20,11 +20,14 @@ from soak_parts.disturbances import break_origin, probe_origin, swap_policies
 from soak_parts.objects import Objects
 from soak_parts.origins import Origins, start_origins
 from soak_parts.record import Record
+from soak_parts.shared_reads import train_in_shared_memory
 from soak_parts.trainers import Trainer
 
+import awning
 from harness import MIB, Keys, Proxy
 from harness.usage import cpu_seconds
 
+KEYS = Keys("soak", "the-soak's-secret")
 SOURCES = ("hit", "disk", "prefetched", "miss")
 REPORTED = ("wrong answers", "failures with a healthy origin", "panics")
 
@@ -79,7 +82,8 @@ def soak(arguments: argparse.Namespace, origins: Origins, folder: Path) -> Recor
         origins.faulty,
         bucket=origins.flags,
         env=origins.env,
-        keys=Keys("soak", "the-soak's-secret"),
+        keys=KEYS,
+        unix_socket=folder / "socket",
         memory=round(32 * MIB * arguments.scale),
         partitions=2,
         disk_dir=folder / "disk",
@@ -94,8 +98,11 @@ def soak(arguments: argparse.Namespace, origins: Origins, folder: Path) -> Recor
         connect = partial(Connection, proxy.s3, default.name, objects, record)
         pause, period = arguments.connections / arguments.rate, min(60, seconds / 4)
         trainers = [Trainer(proxy.s3, bucket, record, period / 120) for bucket in origins.buckets]
+        endpoint = f"unix://{folder / 'socket'}"
+        local = awning.Client(endpoint, access_key=KEYS.access, secret_key=KEYS.secret)
         tasks: list[Callable[[], None]] = [
             *(partial(trainer.run, turn) for turn, trainer in enumerate(trainers)),
+            partial(train_in_shared_memory, local, origins.buckets, record, period / 240),
             partial(swap_policies, proxy, record, period / 6),
             partial(break_origin, origins.faulty, record, period),
             partial(probe_origin, origins.faulty, default.name, record),

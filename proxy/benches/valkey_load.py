@@ -24,6 +24,7 @@ MEMBER = {
     "capacity": 1 << 40,
     "partitions": [0, 1],
     "lease": {"secs": 5, "nanos": 0},
+    "protocol": 2,
 }
 AN_HOUR = 3_600_000
 
@@ -37,10 +38,10 @@ def beat(valkey: Valkey, nodes: int, rounds: int, roster_seen: str) -> str:
     source = (SCRIPTS / "prelude.lua").read_text() + (SCRIPTS / "beat.lua").read_text()
     script = valkey.call("SCRIPT", "LOAD", source)
     member = json.dumps(MEMBER, separators=(",", ":"))
-    settings = [1, "origin", "secret", "token"]
+    settings = [2, "origin", "secret", "token"]
     call = ["EVALSHA", script, 1, "{awning}:", "__rand_int__", member, AN_HOUR, *settings]
     load = ["-p", valkey.port, "-c", nodes, "-r", nodes, "--sequential", "-n", nodes * rounds]
-    command = [program("valkey-benchmark"), "-h", valkey.host, *load, *call, roster_seen, "", 0]
+    command = [program("valkey-benchmark"), "-h", valkey.host, *load, *call, roster_seen, "", 0, ""]
     sent, cpu = sent_bytes(valkey), cpu_seconds(valkey.process.pid)
     subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
     cpu, sent = cpu_seconds(valkey.process.pid) - cpu, sent_bytes(valkey) - sent

@@ -3,6 +3,7 @@
 mod admin_client;
 mod bench;
 mod cache;
+mod estimate;
 mod index;
 mod job;
 mod logging;
@@ -44,6 +45,8 @@ enum Command {
     /// Write, check and swap policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Before any training, show what each sampler would fetch and cost
+    Estimate(estimate::Args),
     /// Replay a trace or a synthetic workload against policies
     Simulate(simulate::Args),
     /// Show NUMA nodes, GPUs, network cards and drives, and the paths between them
@@ -75,6 +78,7 @@ fn run() -> anyhow::Result<()> {
             Command::Index(args) => index::run(&args).await,
             Command::Job(command) => job::run(command).await,
             Command::Policy(command) => policy::run(command).await,
+            Command::Estimate(args) => estimate::run(&args).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Topology(args) => {
                 topology::run(&args);

@@ -5,7 +5,9 @@ use std::io::BufWriter;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use awning_sim::{Outcome, Trace, Workload};
+use awning_core::policy::Fault;
+use awning_formats::group_aim;
+use awning_sim::{Dataset, Link, Outcome, Sharding, Trace, Training, Workload};
 use awning_wasm::Policy;
 use clap::value_parser;
 use serde_json::json;
@@ -24,6 +26,10 @@ enum Synthetic {
     Scan,
     /// Three jobs' shuffled epochs at once
     Jobs,
+    /// A job on loose objects, in the order that each policy's sampler chooses
+    Training,
+    /// The same, with the objects packed into shards
+    Shards,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +87,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    fn trains(&self) -> bool {
+        matches!(self.workload, Synthetic::Training | Synthetic::Shards)
+    }
+
     fn trace(&self) -> Result<Trace> {
         let size =
             u32::try_from(self.object_size).map_err(|_| Usage("--object-size must be below 4 GiB".into()))?;
@@ -89,12 +99,32 @@ impl Args {
             return read().with_context(|| format!("cannot read the trace {path:?}"));
         }
         let workload = match self.workload {
-            Synthetic::Epochs => Workload::Epochs,
+            Synthetic::Epochs | Synthetic::Training | Synthetic::Shards => Workload::Epochs,
             Synthetic::Zipf => Workload::Zipf,
             Synthetic::Scan => Workload::Scan,
             Synthetic::Jobs => Workload::Jobs,
         };
-        Ok(workload.generate(self.objects, self.reads as usize, size, self.seed))
+        let reads = if self.trains() { self.reads.next_multiple_of(self.objects) } else { self.reads };
+        Ok(workload.generate(self.objects, reads as usize, size, self.seed))
+    }
+
+    /// With only whole epochs, and an origin that always keeps up.
+    fn train(&self, policy: &Policy, capacity: u64) -> Result<Outcome, Fault> {
+        let samples = u64::from(self.objects);
+        let bytes = samples * self.object_size;
+        let groups = (bytes / group_aim(capacity)).clamp(1, samples);
+        let sharding = Sharding { groups, decoded: bytes, pieces: None, is_scanned: false };
+        let sharding = matches!(self.workload, Synthetic::Shards).then_some(sharding);
+        let training = Training {
+            dataset: Dataset { samples, bytes, sharding },
+            memory: capacity,
+            epochs: self.reads.div_ceil(self.objects),
+            batch: 64,
+            pace: 1000.0,
+            link: Link { delay: 0.0, rate: f64::INFINITY },
+            seed: self.seed,
+        };
+        training.outcome(policy)
     }
 
     fn policies(&self) -> Result<Vec<Policy>> {
@@ -123,7 +153,14 @@ impl Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     logging::start(logging::Format::Text);
     let (policies, trace) = (args.policies()?, args.trace()?);
+    let trains = args.trains();
     if let Some(path) = &args.save_trace {
+        if trains {
+            return Err(Usage(
+                "each policy has its own order in this workload, so leave --save-trace out".into(),
+            )
+            .into());
+        }
         File::create(path)
             .and_then(|file| trace.write_csv(BufWriter::new(file)))
             .with_context(|| format!("cannot write {path:?}"))?;
@@ -140,14 +177,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut outcomes = Vec::new();
     for policy in &policies {
         for &capacity in &capacities {
-            outcomes.push(
-                trace
-                    .replay(policy, capacity, args.seed)
-                    .with_context(|| format!("{} failed", policy.name()))?,
-            );
+            let outcome =
+                if trains { args.train(policy, capacity) } else { trace.replay(policy, capacity, args.seed) };
+            outcomes.push(outcome.with_context(|| format!("{} failed", policy.name()))?);
         }
     }
-    outcomes.extend(capacities.iter().map(|&capacity| trace.belady(capacity)));
+    if !trains {
+        outcomes.extend(capacities.iter().map(|&capacity| trace.belady(capacity)));
+    }
 
     if let Some(path) = &args.chart {
         let svg = awning_sim::chart(&outcomes, footprint).map_err(|error| anyhow!(error))?;

@@ -63,6 +63,16 @@ pub(crate) fn count(text: &str) -> Result<usize, String> {
     count.ok_or_else(|| format!("give a whole number from 1 to {}", 1 << 30))
 }
 
+pub(crate) fn positive(text: &str) -> Result<f64, String> {
+    let number = text.trim().replace('_', "").parse().ok().filter(|number| (1e-3..1e12).contains(number));
+    number.ok_or_else(|| "give a number above 0, such as 2500".to_owned())
+}
+
+pub(crate) fn price(text: &str) -> Result<f64, String> {
+    let price = text.trim().trim_start_matches('$').parse().ok().filter(|price| (0.0..1e6).contains(price));
+    price.ok_or_else(|| "give a price such as 0.09, or 0".to_owned())
+}
+
 /// For other machines to resolve.
 pub(crate) fn host_and_port(text: &str) -> Result<String, String> {
     match text.trim().parse::<http::uri::Authority>() {

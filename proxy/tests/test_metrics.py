@@ -74,7 +74,13 @@ def test_the_budget_the_policy_and_the_one_node_are_shown_from_the_start(fresh):
 
 
 def test_the_manual_lists_exactly_the_metrics_that_exist(serve, root, tmp_path):
-    proxy = serve(root, access_log=tmp_path / "log", disk_dir=tmp_path / "disk", disk="1MiB")
+    proxy = serve(
+        root,
+        access_log=tmp_path / "log",
+        disk_dir=tmp_path / "disk",
+        disk="1MiB",
+        bucket=f"own={root}",
+    )
     proxy.admin("PUT", "/policy/shadow", {"name": "lru"}).ok()
     page = (REPOSITORY / "proxy/docs/metrics.md").read_text()
     listed = set(re.findall(r"`((?:awning|process)_\w+)`", page))

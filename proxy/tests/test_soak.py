@@ -6,6 +6,7 @@ COVERED = {
     "format": ["objects", "tar", "parquet", "tokens"],
     "sampler": ["policy", "stream", "auto", "shade", "carousel"],
     "origin": ["default", "s3", "folder", "azure", "gcs", "hub"],
+    "path": ["shared"],
 }
 
 

@@ -8,7 +8,7 @@ from harness.cloud import CLOUD, Body, MadeUp, cloud_origin
 
 from .accelerator import Accelerator
 
-SAMPLES, SIZE, PACE, BATCH, EPOCHS = 20_000, 16 * KIB, 1000, 50, 3
+SAMPLES, SIZE, PACE, BATCH, EPOCHS = 20_000, 16 * KIB, 1000, 50, 5
 SHARDS = 20
 URL = "s3://data/"
 
@@ -34,23 +34,30 @@ def row(layout: str, link: float, sampling: str, workers: int, epochs: int) -> s
         options = {"sampling": sampling, "num_workers": workers, "collate_fn": len}
         with awning.DataLoader(dataset, BATCH, **options) as loader:
             before, trainer, distinct = origin.counts(), Accelerator(PACE), 0
+            busy = []
             for _ in range(epochs):
                 drawn = set()
                 for batch in loader.batches():
                     drawn.update(batch.ids.tolist())
                     trainer.step(BATCH)
                 distinct += len(drawn)
+                busy.append(trainer.busy)
             used = (origin.counts() - before).bytes / limits.link / trainer.seconds
     repeats = 1 - distinct / (epochs * SAMPLES)
-    cells = [layout, f"{link:g}", f"`{sampling}`", f"{trainer.busy:.0%}", f"{used:.0%}"]
+    cells = [
+        layout,
+        f"{link:g}",
+        f"`{sampling}`",
+        *(f"{it:.0%}" for it in (busy[-1], busy[0], used)),
+    ]
     return f"| {' | '.join(cells)} | {repeats:.0%} |"
 
 
 def report(layouts: list[str], links: list[float], samplers: list[str], workers: int) -> None:
-    print("| Samples | Link over demand | Sampler | Trainer busy | Link used | Repeats |")
-    print("| --- | ---: | --- | ---: | ---: | ---: |")
+    print("| Samples | Link | Sampler | Trainer busy | In the first epoch | Link used | Repeats |")
+    print("| --- | ---: | --- | ---: | ---: | ---: | ---: |")
     for layout in layouts:
         for link in links:
             for sampling in samplers:
-                is_slow = sampling == "stream" and link < 1
-                print(row(layout, link, sampling, workers, 1 if is_slow else EPOCHS))
+                adapts = sampling == "auto" and link < 1
+                print(row(layout, link, sampling, workers, EPOCHS if adapts else 2))

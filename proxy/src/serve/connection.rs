@@ -2,9 +2,11 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use awning_numa::SharedMemory;
 use awning_s3::{STALLED_WRITE, Transport};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,6 +17,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+
+use super::lending::{self, Lent};
 
 /// How many connections are being turned away at most, and for how long each.
 static REFUSING: Semaphore = Semaphore::const_new(256);
@@ -68,7 +72,7 @@ impl Stream {
             (Self::Tcp(socket), Some(tls)) => Self::Tls(Box::new(tls.accept(socket).await.ok()?)),
             (plain, _) => plain,
         };
-        Some(Guarded { is_local: stream.is_local(), stream, timer: None })
+        Some(Guarded { is_local: stream.is_local(), stream, timer: None, lent: Lent::default() })
     }
 }
 
@@ -87,6 +91,7 @@ pub(super) struct Guarded {
     stream: Stream,
     timer: Option<Pin<Box<Sleep>>>,
     is_local: bool,
+    lent: Lent,
 }
 
 impl Guarded {
@@ -125,6 +130,14 @@ impl Transport for Guarded {
     fn is_local(&self) -> bool {
         self.is_local
     }
+
+    fn shared_memory(&mut self) -> io::Result<Arc<SharedMemory>> {
+        self.lent.memory()
+    }
+
+    fn has_hung_up(&self) -> bool {
+        matches!(&self.stream, Stream::Unix(socket) if lending::has_hung_up(socket))
+    }
 }
 
 impl AsyncRead for Guarded {
@@ -133,6 +146,9 @@ impl AsyncRead for Guarded {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if let Self { stream: Stream::Unix(socket), lent, .. } = &mut *self {
+            return lent.poll_read(socket, context, buffer);
+        }
         pinned!(self.stream, poll_read(context, buffer))
     }
 }

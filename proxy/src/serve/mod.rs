@@ -5,6 +5,7 @@ mod buckets;
 mod config;
 mod connection;
 mod crowd;
+mod lending;
 mod listeners;
 mod node;
 mod origins;

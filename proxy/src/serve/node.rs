@@ -83,6 +83,7 @@ pub(super) fn config(
         capacity: memory.max(disk.capacity),
         partitions: partitions.iter().map(|node| node.id).collect(),
         lease: args.cluster.cluster_lease,
+        protocol: awning_cluster::PROTOCOL,
     };
     let limits = &args.limits;
     Ok(Config {

@@ -49,3 +49,23 @@ def test_a_killed_run_resumes_with_exactly_the_samples_it_had_left(small_proxy, 
     assert done + in_plan_order(recorded(tmp_path, 3, 1)) == interrupted
     assert in_plan_order(recorded(tmp_path, 3, 2)) == plan(2)
     assert small_proxy.metric("awning_importance_samples_total") == 601 + 1001
+
+
+APART = """
+import sys, torch.distributed as dist, awning
+dist.init_process_group("gloo")
+client = awning.Client(sys.argv[2 + dist.get_rank()])
+loader = awning.DataLoader(awning.Dataset(sys.argv[1], client=client), 50, sampling="shade")
+for epoch in range(2):
+    for batch in loader.batches():
+        batch.report(batch.ids.float())
+    print("finished", epoch, flush=True)
+"""
+
+
+def test_ranks_on_separate_proxies_stop_once_their_plans_differ(small_proxy, serve, url, tmp_path):
+    other, script = serve(small_proxy.flags["origin"], memory="100KiB"), tmp_path / "apart.py"
+    script.write_text(APART)
+    run = scripts.run(small_proxy, script, url, small_proxy.url, other.url, ranks=2)
+    assert "finished 0" in run.stdout
+    assert "rank 1 was given another plan than rank 0" in run.stdout

@@ -82,17 +82,24 @@ impl Arena {
         Some(allocation)
     }
 
+    /// The same, in one extent or not at all.
+    pub(crate) fn store_together(self: &Arc<Self>, pieces: &[&[u8]]) -> Option<Allocation> {
+        self.store(pieces, pieces.iter().map(|piece| piece.len()).sum())
+    }
+
     fn allocate(self: &Arc<Self>, len: usize, whole: usize) -> Option<Allocation> {
         let mut allocation: Option<Allocation> = None;
         let (mut placed, mut attempt) = (0, len);
         while allocation.is_none() || placed < len {
             attempt = attempt.min(len - placed);
             let price = if allocation.is_none() { cost(attempt) } else { block_size(attempt) as u64 };
+            let layout = Layout::from_size_align(block_size(attempt) - HEADER, 1).ok()?;
+            // Under the lock, since workers allocate beside the keeper.
+            let mut tlsf = self.tlsf.lock();
             if self.used() + price > self.capacity {
                 return None;
             }
-            let layout = Layout::from_size_align(block_size(attempt) - HEADER, 1).ok()?;
-            let Some(start) = self.tlsf.lock().allocate(layout) else {
+            let Some(start) = tlsf.allocate(layout) else {
                 let smallest = if allocation.is_none() { whole.max(SMALLEST_SPLIT) } else { SMALLEST_SPLIT };
                 if attempt <= smallest {
                     return None;

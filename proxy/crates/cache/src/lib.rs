@@ -16,7 +16,7 @@ mod model;
 pub use books::Books;
 pub use entry::{Entry, Item, cost};
 pub use index::{Cached, Index};
-pub use keeper::{Keeper, Partition};
+pub use keeper::{Keeper, Partition, Staged};
 pub use ledger::Resident;
 pub use model::Model;
 /// Has no weak count, which makes each entry's allocation a size smaller.

@@ -20,6 +20,10 @@ impl Model {
         self.ledger.install(policy)
     }
 
+    pub fn contains(&self, key: u64) -> bool {
+        self.ledger.find(key).is_some()
+    }
+
     /// Reads an entry that costs `size`, and says whether it was a hit.
     pub fn read(&mut self, key: u64, size: u32) -> bool {
         let found = self.ledger.find(key);

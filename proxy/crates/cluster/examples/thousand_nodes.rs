@@ -1,10 +1,11 @@
-//! Runs the real placement and dealing for a large cluster, and works out what Valkey must carry.
+//! Runs the real placement and dealing for a large cluster, and follows a job's log from Valkey to every node.
 //!
-//! `cargo run --release --example thousand_nodes [NODES]`
+//! `cargo run --release --example thousand_nodes [NODES [SAMPLES]]`
 
 use std::time::{Duration, Instant};
 
-use awning_cluster::Member;
+use awning_cluster::{Member, ancestors, split_frame};
+use awning_core::log::encode;
 use awning_core::policy::{Fault, JobShape, Report, SampleId, Sampler};
 use awning_core::{Placement, key_hash};
 use awning_sampling::{Deal, Facts, Places, PlanRequest, SamplerSource};
@@ -13,6 +14,10 @@ use awning_sampling::{Deal, Facts, Places, PlanRequest, SamplerSource};
 const SAMPLES: u32 = 14_000_000;
 const RANKS_PER_NODE: u32 = 8;
 const SAMPLES_PER_RANK: f64 = 100.0;
+/// A log is replaced when three times its snapshot has been appended.
+const WITH_SNAPSHOTS: f64 = 4.0 / 3.0;
+/// About the bytes that Valkey sends a node each second beside the log: a heartbeat's reply, and the stamps.
+const CONTROL: f64 = 400.0;
 const LEASE: Duration = Duration::from_secs(5);
 
 struct Uniform;
@@ -33,30 +38,43 @@ impl SamplerSource for Uniform {
     fn failed(&self, _: Fault) {}
 }
 
-fn encoded(value: &impl serde::Serialize) -> f64 {
-    postcard::to_stdvec(value).map_or(0, |bytes| bytes.len()) as f64
+/// The bytes of a frame that lie in pieces, and those that each node reads from Valkey itself.
+fn stored(value: &impl serde::Serialize) -> (f64, f64) {
+    let (listed, pieces) = split_frame(&encode(value).into());
+    (pieces.iter().map(|(_, bytes)| bytes.len() as f64).sum(), listed.len() as f64)
+}
+
+/// How many copies of each piece the busiest node relays, and the most hops from Valkey.
+fn relay(nodes: u32) -> (u32, usize) {
+    let ids: Vec<_> = (0..nodes).map(|_| Member::new_id()).collect();
+    let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+    let paths: Vec<_> = (0..ids.len()).map(|me| ancestors(&ids, me, "job")).collect();
+    let mut copies = vec![0; ids.len()];
+    paths.iter().filter_map(|path| path.first()).for_each(|&parent| copies[parent] += 1);
+    (copies.into_iter().max().unwrap_or(0), 1 + paths.iter().map(Vec::len).max().unwrap_or(0))
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let nodes: u32 = std::env::args().nth(1).map_or(Ok(1000), |text| text.parse())?;
+    let samples: u32 = std::env::args().nth(2).map_or(Ok(SAMPLES), |text| text.parse())?;
     let addresses: Vec<_> =
         (0..=nodes).map(|node| format!("10.0.{}.{}:8640", node / 250, node % 250)).collect();
     let placement =
         |count: u32| Placement::new(addresses[..count as usize].iter().map(|it| (it.as_str(), 1)));
     let hash = |id: SampleId| key_hash(format!("data/train/{id}.jpg").as_bytes());
     let (before, after, began) = (placement(nodes), placement(nodes + 1), Instant::now());
-    let owners: Vec<u32> = (0..SAMPLES).map(|id| before.owner(hash(id)) as u32).collect();
-    println!("{nodes} nodes, {SAMPLES} samples; finding all owners took {:.1?}", began.elapsed());
+    let owners: Vec<u32> = (0..samples).map(|id| before.owner(hash(id)) as u32).collect();
+    println!("{nodes} nodes, {samples} samples; finding all owners took {:.1?}", began.elapsed());
 
     let mut owned = vec![0; nodes as usize];
     owners.iter().for_each(|&owner| owned[owner as usize] += 1);
     let [least, most] = [owned.iter().min(), owned.iter().max()]
-        .map(|it| f64::from(it.map_or(0, |&it| it) * nodes) / f64::from(SAMPLES));
+        .map(|it| f64::from(it.map_or(0, |&it| it) * nodes) / f64::from(samples));
     println!("balance: a node owns {least:.3} to {most:.3} of the mean");
-    let moved = (0..SAMPLES / 10).filter(|&id| after.owner(hash(id)) as u32 != owners[id as usize]).count();
-    println!("one more node moves {:.3}% of the samples", 1000.0 * moved as f64 / f64::from(SAMPLES));
+    let moved = (0..samples / 10).filter(|&id| after.owner(hash(id)) as u32 != owners[id as usize]).count();
+    println!("one more node moves {:.3}% of the samples", 1000.0 * moved as f64 / f64::from(samples));
 
-    let shape = JobShape { samples: SAMPLES, groups: 0, is_scored: true, epochs: None, seed: 0 };
+    let shape = JobShape { samples, groups: 0, is_scored: true, epochs: None, seed: 0 };
     let (world, job, began) = (nodes * RANKS_PER_NODE, Facts::new(shape, Default::default()), Instant::now());
     let ranks: Vec<_> = (0..world).map(|rank| Some(rank / RANKS_PER_NODE)).collect();
     let places = Places { ranks: &ranks, home: &|id| Some(owners[id as usize]) };
@@ -79,7 +97,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             .filter(|&&id| owners[id as usize] == rank / RANKS_PER_NODE)
             .count()
     };
-    let local = (0..world).map(local).sum::<usize>() as f64 / f64::from(SAMPLES);
+    let local = (0..world).map(local).sum::<usize>() as f64 / f64::from(samples);
     println!(
         "dealing to {world} ranks took {:.1?}, and {:.1}% of draws are local",
         began.elapsed(),
@@ -95,23 +113,35 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         capacity: 1 << 40,
         partitions: vec![Some(0), Some(1)],
         lease: LEASE,
+        protocol: awning_cluster::PROTOCOL,
     };
-    let ids: Vec<_> = plan.draws.ids[..1000].to_vec();
-    job.report(&Report { losses: vec![1.0; ids.len()], lengths: vec![1000], ids: ids.clone() }, &Uniform);
-    let (rate, everywhere) =
-        (f64::from(world) * SAMPLES_PER_RANK, |bytes: f64| bytes * f64::from(nodes) / 1e6);
+    let rate = f64::from(world) * SAMPLES_PER_RANK;
+    let ids: Vec<_> = plan.draws.ids.iter().copied().take(rate as usize).collect();
+    let lengths = vec![ids.len() as u32];
+    job.report(&Report { losses: vec![1.0; ids.len()], lengths, ids: ids.clone() }, &Uniform);
+    let ((scores, score_list), (draws, draw_list)) = (stored(&job.reported(&ids)), stored(&plan.draws.ids));
+    let seconds = f64::from(samples) / rate;
+    let epoch = (scores * f64::from(samples) / ids.len() as f64 + draws) / 1e6;
+    let (copies, hops) = relay(nodes);
     println!(
-        "Valkey runs {} scripts a second: a heartbeat and a read of the job's log from each node",
-        2 * nodes
+        "an epoch of {seconds:.1} s adds {epoch:.2} MB to the log, which reaches every node in {hops} hops"
+    );
+
+    let log = epoch / seconds * WITH_SNAPSHOTS;
+    let lists = f64::from(nodes) * (score_list + draw_list / seconds + CONTROL) / 1e6;
+    let losses = serde_json::to_vec(&(&ids, vec![std::f32::consts::E; ids.len()]))?.len() as f64;
+    println!("with snapshots, the log grows by {log:.1} MB a second");
+    println!(
+        "Valkey sends {:.1} MB a second, and the busiest node relays {:.1}",
+        log + lists,
+        f64::from(copies) * log
     );
     println!(
-        "a join or a leave makes it send {:.0} MB",
-        everywhere(serde_json::to_vec(&member)?.len() as f64 * f64::from(nodes))
+        "the leader sends at most {:.1} MB a second, and takes in {:.1}",
+        f64::from(copies + 1) * log,
+        losses / ids.len() as f64 * rate / 1e6 + log
     );
-    println!("each epoch's plan makes it send {:.0} MB", everywhere(encoded(&plan.draws.ids)));
-    println!(
-        "{rate} losses a second make it send {:.0} MB a second",
-        everywhere(encoded(&job.reported(&ids)) / 1000.0 * rate)
-    );
+    let roster = serde_json::to_vec(&member)?.len() as f64 * f64::from(nodes) * f64::from(nodes);
+    println!("a join or a leave makes Valkey send {:.0} MB", roster / 1e6);
     Ok(())
 }

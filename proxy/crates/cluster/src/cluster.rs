@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::handshake::{Dialer, Secret};
+use crate::relay::{RECEIVED, RELAYED, Recent};
 use crate::standing::{Heartbeats, Standing};
 use crate::valkey::{Target, Valkey};
-use crate::{Error, Member, View};
+use crate::{Error, Member, Peer, Piece, View};
 
 pub struct Config {
     pub url: String,
@@ -38,6 +39,8 @@ pub trait Cache: Send + Sync {
     fn distrust(&self);
     /// No write will be acknowledged without its knowledge before this time.
     fn trust_until(&self, until: Instant);
+    /// Has the peer call [`Cluster::piece`].
+    fn ask_for_piece(&self, peer: &Arc<Peer>, log: &str, piece: Piece) -> BoxFuture<'static, Option<Bytes>>;
 }
 
 pub struct Cluster {
@@ -49,6 +52,7 @@ pub struct Cluster {
     pub(crate) control: Valkey,
     pub(crate) bulk: Valkey,
     pub(crate) cache: OnceLock<Arc<dyn Cache>>,
+    pub(crate) recent: Recent,
     pub(crate) view: ArcSwap<View>,
     pub(crate) heartbeats: tokio::sync::Mutex<Heartbeats>,
     pub(crate) standing: Mutex<Standing>,
@@ -61,6 +65,11 @@ pub struct Cluster {
 pub fn describe_metrics() {
     describe_counter!("awning_peer_requests_total", "Messages sent to peers, each of one or more calls");
     describe_counter!("awning_peer_failures_total", "Times that a peer was found dead or silent");
+    describe_counter!(RECEIVED, "Bytes of jobs and policies received, from a peer or from Valkey");
+    describe_counter!(RELAYED, "Bytes of jobs and policies passed on to peers");
+    counter!(RELAYED).increment(0);
+    counter!(RECEIVED, "from" => "peer").increment(0);
+    counter!(RECEIVED, "from" => "valkey").increment(0);
     counter!("awning_peer_requests_total").increment(0);
     counter!("awning_peer_failures_total").increment(0);
 }
@@ -87,6 +96,7 @@ impl Cluster {
             buckets,
             dialer,
             cache: OnceLock::new(),
+            recent: Recent::default(),
             heartbeats: Default::default(),
             standing: Mutex::default(),
             beaten: Default::default(),

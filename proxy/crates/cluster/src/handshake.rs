@@ -12,7 +12,7 @@ use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Nodes of different versions cannot read each other's calls or logs.
-pub(crate) const PROTOCOL: u8 = 1;
+const PROTOCOL: u8 = 1;
 /// No HTTP request starts so, since a method has no slash.
 pub const PREFACE: &[u8] = b"AWNING-PEER/";
 

@@ -1,7 +1,8 @@
 //! Makes one cache of many nodes. Valkey holds all that they share, and they call each other directly.
 //!
 //! `membership` keeps this node's lease and its [`View`] of the others, `notices` spreads
-//! invalidations, and `logs` holds jobs and the policy. What a call or a log means is the node's affair.
+//! invalidations, and `logs` holds jobs and the policy, whose `pieces` the nodes `relay` to each other.
+//! What a call or a log means is the node's affair.
 
 mod cluster;
 mod error;
@@ -11,6 +12,8 @@ mod logs;
 mod member;
 mod membership;
 mod notices;
+mod pieces;
+mod relay;
 mod serve;
 mod standing;
 mod valkey;
@@ -21,6 +24,9 @@ pub use cluster::{Cache, Cluster, Config, describe_metrics};
 pub use error::Error;
 pub use handshake::PREFACE;
 pub use link::{Answer, Lane, Peer};
-pub use member::Member;
+pub use member::{Member, PROTOCOL};
+pub use notices::Writing;
+pub use pieces::{Piece, split_frame};
+pub use relay::{RELAYED, ancestors};
 pub use serve::{Outlet, serve};
 pub use view::View;

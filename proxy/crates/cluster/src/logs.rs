@@ -5,24 +5,30 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use awning_core::blocking;
 use awning_core::log::{Commit, Log, Stamp};
 use bytes::Bytes;
 use redis::{FromRedisValue, Script, ScriptInvocation};
 
-use crate::member::token;
+use crate::member::{PROTOCOL, token};
 use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Peer};
+use crate::{Cluster, Error, Peer, split_frame};
 
 static LEAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/lead.lua")));
 static COMMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/commit.lua")));
 static READ: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/read.lua")));
+static STASH: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/stash.lua")));
 
+const LONGEST_STASHED: usize = 4 << 20;
 const LEADERS_REMEMBERED: usize = 4096;
 /// A large log takes long, so a request is given up only when the lease goes, or after this.
 const LONGEST_REQUEST: Duration = Duration::from_secs(120);
 
 impl Cluster {
-    async fn run_long<T: FromRedisValue + Send>(&self, call: &ScriptInvocation<'_>) -> Result<T, Error> {
+    pub(crate) async fn run_long<T: FromRedisValue + Send>(
+        &self,
+        call: &ScriptInvocation<'_>,
+    ) -> Result<T, Error> {
         self.check_lease()?;
         let give_up = async {
             let began = Instant::now();
@@ -48,14 +54,36 @@ impl Cluster {
     pub async fn read_log(&self, name: &str, since: &Stamp, whole: bool) -> Result<Log, Error> {
         let mut call = invoke(&READ);
         call.arg(name).arg(if whole { "" } else { &since.text });
-        let (era, text, from, frames): (String, String, u64, Vec<Vec<u8>>) = self.run_long(&call).await?;
-        let frames = frames.into_iter().map(Bytes::from).collect();
-        Ok(match (text.is_empty(), from) {
-            (true, _) if era == since.era && !era.is_empty() => Log::Removed,
-            (true, _) => Log::Missing,
-            (false, 0) => Log::Replaced(Stamp { era, text }, frames),
-            (false, _) => Log::Grown(Stamp { era, text }, frames),
-        })
+        // A part goes missing when the log is replaced under its reader. Then the stamp has changed too.
+        let mut incomplete = None;
+        loop {
+            let (era, text, from, stored): (String, String, usize, Vec<Vec<u8>>) =
+                self.run_long(&call).await?;
+            if text.is_empty() {
+                return Ok(if era == since.era && !era.is_empty() { Log::Removed } else { Log::Missing });
+            }
+            let (token, count) = text.split_once(':').unwrap_or_default();
+            if incomplete.replace(token.to_owned()).is_some_and(|before| before == token) {
+                return Err(Error::Unavailable(
+                    "Valkey has lost a part of a log; it must not evict keys, so set maxmemory-policy noeviction".into(),
+                ));
+            }
+            if count.parse() == Ok(from + stored.len())
+                && let Some(frames) = self.join_frames(name, stored).await?
+            {
+                let stamp = Stamp { era, text };
+                return Ok(if from == 0 { Log::Replaced(stamp, frames) } else { Log::Grown(stamp, frames) });
+            }
+        }
+    }
+
+    async fn join_frames(&self, name: &str, stored: Vec<Vec<u8>>) -> Result<Option<Vec<Bytes>>, Error> {
+        let mut frames = Vec::new();
+        for stored in stored {
+            let Some(frame) = self.join_frame(name, stored).await? else { return Ok(None) };
+            frames.push(frame);
+        }
+        Ok(Some(frames))
     }
 
     /// With `as_leader`, it fails unless this node leads the log.
@@ -72,16 +100,50 @@ impl Cluster {
             Commit::Append(stamp) => ("append", stamp.text.as_str()),
             Commit::Remove => ("remove", ""),
         };
+        let all_read_pieces = self.view().others().all(|peer| peer.member.protocol >= PROTOCOL);
+        let frames = frames.to_vec();
+        let split =
+            move |frame: Bytes| if all_read_pieces { split_frame(&frame) } else { (frame, Vec::new()) };
+        let (stored, pieces): (Vec<_>, Vec<_>) = blocking(move || Ok(frames.into_iter().map(split).unzip()))
+            .await
+            .map_err(|error| Error::Unavailable(error.to_string()))?;
+        let pieces: Vec<_> = pieces.into_iter().flatten().collect();
+        let names: Vec<_> = pieces.iter().map(|(piece, _)| piece.name()).collect();
+
         let mut call = invoke(&COMMIT);
         call.arg(name).arg(mode).arg(if as_leader { &self.me.id } else { "" }).arg(expected).arg(token());
-        frames.iter().for_each(|frame| _ = call.arg(&frame[..]));
-        match self.run_long::<(String, String)>(&call).await? {
-            (era, why) if era.is_empty() => {
-                self.doubt_leader(name);
-                Err(Error::Unavailable(why))
+        call.arg(names.join(" ")).arg(PROTOCOL);
+        stored.iter().for_each(|frame| _ = call.arg(&frame[..]));
+        let write = async {
+            for (piece, bytes) in &pieces {
+                self.stage(name, *piece, bytes).await?;
             }
-            (era, text) => Ok(Stamp { era, text }),
+            match self.run_long::<(String, String)>(&call).await? {
+                (era, why) if era.is_empty() => {
+                    self.doubt_leader(name);
+                    Err(Error::Unavailable(why))
+                }
+                (era, text) => Ok(Stamp { era, text }),
+            }
+        };
+        let written = write.await;
+        // A seed that lost a race shares its pieces with one that may be about to commit.
+        if written.is_err() && mode != "seed" {
+            self.unstage(name, &names).await;
         }
+        written
+    }
+
+    /// Keeps bytes that any node could make again. No node hears of them, and long ones are not kept.
+    pub async fn stash(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        if bytes.len() <= LONGEST_STASHED {
+            self.run_long::<Option<Vec<u8>>>(invoke(&STASH).arg(name).arg(bytes)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn stashed(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        self.run_long(invoke(&STASH).arg(name)).await
     }
 
     /// The node that was last seen to lead a log, if it is still a member.

@@ -4,6 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+/// The version of what Valkey holds. In 1 no log has pieces, and a cluster stays at 1 until one has.
+pub const PROTOCOL: u8 = 2;
+
 /// What a node says of itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Member {
@@ -16,6 +19,9 @@ pub struct Member {
     /// The NUMA node of each partition.
     pub partitions: Vec<Option<u32>>,
     pub lease: Duration,
+    /// The latest that it speaks. The first release does not say.
+    #[serde(default)]
+    pub protocol: u8,
 }
 
 impl Member {

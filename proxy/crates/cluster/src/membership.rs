@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use redis::Script;
 
-use crate::handshake::PROTOCOL;
-use crate::member::token;
+use crate::member::{PROTOCOL, token};
 use crate::standing::Heartbeats;
 use crate::valkey::{invoke, script};
 use crate::{Cache, Cluster, Error, View};
@@ -167,7 +166,7 @@ impl Cluster {
     fn refusal(&self, what: &str, theirs: &str) -> Error {
         Error::Refused(match what {
             "protocol" => format!(
-                "the cluster speaks protocol version {theirs:?}, but this node speaks {PROTOCOL}; run one version of Awning on all nodes"
+                "the cluster speaks protocol version {theirs:?}, but this node speaks only 1 to {PROTOCOL}; run one version of Awning on all nodes"
             ),
             "origin" => format!(
                 "the cluster caches another origin, {theirs:?}, not {:?}; give the same --origin, or another Valkey database",

@@ -3,23 +3,52 @@
 //! Each node gets it as a call. For those that don't confirm, it is left in Valkey, and the writer waits
 //! until they have fetched it or their leases have lapsed.
 
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use redis::Script;
 use tokio::time::{sleep, sleep_until};
 
+use crate::member::token;
 use crate::valkey::{invoke, script};
 use crate::{Cluster, Error, Lane};
 
 static ANNOUNCE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/announce.lua")));
 static CONFIRMED: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/confirmed.lua")));
+static WRITING: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/writing.lua")));
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// A write that may be on its way to the origin. If this node dies first, the others apply its notice.
+pub struct Writing {
+    cluster: Arc<Cluster>,
+    token: String,
+}
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        let (cluster, token) = (self.cluster.clone(), std::mem::take(&mut self.token));
+        // If this is lost, the notice is only applied once more when the node leaves.
+        tokio::spawn(async move {
+            cluster.control.run::<u64>(invoke(&WRITING).arg(&cluster.me.id).arg(token)).await
+        });
+    }
+}
+
 impl Cluster {
+    /// `None` if Valkey cannot be reached.
+    pub async fn begin_write(self: &Arc<Self>, notice: &[u8]) -> Option<Writing> {
+        self.check_lease().ok()?;
+        let writing = Writing { cluster: self.clone(), token: token() };
+        self.control
+            .run::<u64>(invoke(&WRITING).arg(&self.me.id).arg(&writing.token).arg(notice))
+            .await
+            .ok()?;
+        Some(writing)
+    }
+
     /// An answer that starts with 0 confirms a call. Without Valkey this node may not know of all others, so it
     /// calls with `relayed` instead, which must make them notify all that they know.
     ///

@@ -1,7 +1,7 @@
 //! A connection to Valkey, whether that is one server, the master that Sentinels name, or a Cluster.
 //!
-//! Every request is a script whose one key is the prefix of all others, so they share a slot. After any
-//! failure the connection is made anew, which also finds a new master.
+//! Every request is a script, and all keys share a prefix and so a slot. After any failure the connection is
+//! made anew, which also finds a new master.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,8 +27,12 @@ pub(crate) fn script(body: &str) -> Script {
     Script::new(&[include_str!("scripts/prelude.lua"), body].concat())
 }
 
+/// It names two keys, of which the first never exists. While a slot moves, both servers answer such a request
+/// with TRYAGAIN, so no script ever sees half of the state.
 pub(crate) fn invoke(script: &Script) -> ScriptInvocation<'_> {
-    script.key(PREFIX)
+    let mut call = script.key(PREFIX);
+    call.key(format!("{PREFIX}settings"));
+    call
 }
 
 enum Mode {
@@ -143,6 +147,11 @@ impl Target {
         if is_login || error.kind() == ErrorKind::AuthenticationFailed {
             return Error::Refused(format!(
                 "Valkey at {hosts} refuses the user or the password in --cluster: {text}"
+            ));
+        }
+        if text.contains("OOM") {
+            return Error::Unavailable(format!(
+                "Valkey at {hosts} is full; raise its maxmemory, or delete a job"
             ));
         }
         if text.contains("invalid peer certificate") {

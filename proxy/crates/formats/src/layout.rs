@@ -30,6 +30,11 @@ pub struct Group {
     pub follows: bool,
 }
 
+/// The bytes of a group. A small cache has smaller ones, so that its window still mixes well.
+pub fn group_aim(memory: u64) -> u64 {
+    (memory / 256).clamp(1, 8 << 20)
+}
+
 impl Layout {
     pub fn samples(&self) -> u64 {
         match self {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 /// Enough of a `.npy` file for any header that NumPy writes for an array of integers.
 pub const NPY_HEAD: u64 = 4096;
 pub const IDX_HEAD: u64 = 34;
+pub const SUFFIXES: &[&str] = &[".bin", ".npy"];
 /// Files that users may take for token files, and that would read as noise.
 const FOREIGN: [&str; 16] = [
     ".json",

@@ -17,7 +17,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::feed::{Begun, Feeder};
 use crate::frames::{Frames, Stop};
 use crate::items::Items;
-use crate::{Peers, remote};
+use crate::{Peers, Placer, remote};
 
 /// The window holds about this many bytes, judging by the items so far, and at most this many items.
 const WINDOW_BYTES: u64 = 8 << 20;
@@ -27,8 +27,11 @@ const WINDOW_ITEMS: u64 = 256;
 pub type ItemLog = Box<dyn Fn(Option<&str>, &str, &str, Source, u64) + Send + Sync>;
 
 const FAILURES: &str = "awning_batch_failures_total";
+const OF_PEERS: &str = "awning_peer_samples_total";
 
 pub(crate) fn register_metrics() {
+    describe_counter!(OF_PEERS, "Samples in shards that were asked of the node that owns their group");
+    counter!(OF_PEERS).increment(0);
     describe_counter!(FAILURES, "Items of /batch that were answered with an error");
     counter!(FAILURES).increment(0);
 }
@@ -76,9 +79,10 @@ impl Batch {
         peers: Option<Arc<dyn Peers>>,
         items: Items,
         log: Option<ItemLog>,
+        placer: Option<Placer>,
     ) -> Body {
         let item_size = items.job().map_or(WINDOW_BYTES / 64, |job| job.sample_cost.load(Relaxed));
-        let (frames, body) = Frames::new();
+        let (frames, body) = Frames::new(placer);
         let mut batch = Self { feeder, peers, items, log, item_size, frames, reads: [0; 5], bytes: [0; 5] };
         spawn(async move {
             let sent = batch.send_all().await;
@@ -109,7 +113,7 @@ impl Batch {
             match window.pop_front() {
                 Some((Item::Here(Begun { read: Read::Hit(chunk), is_first }), _)) => {
                     self.note(position, Begun::source(is_first, Source::Hit), chunk.remaining() as u64);
-                    if self.frames.add_whole(label, chunk) {
+                    if self.frames.add_whole(label, chunk)? {
                         self.frames.flush().await?;
                     }
                 }
@@ -152,6 +156,7 @@ impl Batch {
             }
             Items::Samples { job, ids, .. } => {
                 let before = window.len();
+                let mut of_peers = 0;
                 feeder.table.wake(job, &feeder.tiers);
                 let schedule = job.schedule();
                 let mut reads = feeder.reads(job);
@@ -160,6 +165,7 @@ impl Batch {
                         .peers
                         .as_ref()
                         .and_then(|peers| Some((peers, remote::ask(&**peers, job, id, 0)?)));
+                    of_peers += u64::from(asked.is_some());
                     let item = match asked {
                         Some((peers, answer)) => Item::Elsewhere(
                             remote::finish(feeder.clone(), peers.clone(), job.clone(), id, answer).boxed(),
@@ -172,6 +178,9 @@ impl Batch {
                 }
                 // These go to the origin before any prefetch.
                 drop(reads);
+                if of_peers > 0 {
+                    counter!(OF_PEERS).increment(of_peers);
+                }
                 feeder.note_reading(job, window.len() - before);
                 feeder.prefetch(job, schedule.as_deref());
             }

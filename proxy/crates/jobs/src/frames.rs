@@ -6,12 +6,19 @@ use bytes::{Buf, BufMut, BytesMut};
 use futures::StreamExt;
 use tokio::sync::mpsc;
 
+use crate::Placer;
+
 /// Data up to this size is copied beside its header, which is cheaper than a slice of its own in the write.
 const COPIED: usize = 2 << 10;
 const BUFFER: usize = 16 << 10;
 const WRITE: usize = 256 << 10;
 /// Less than this is not worth a packet while more is to come.
 const WORTH_SENDING: usize = 16 << 10;
+
+/// The status of a frame whose data is in the client's buffer.
+const PLACED: u16 = 201;
+/// Placed data counts as this part of its length. A flush only lets other tasks run, and wakes the client early.
+const PLACED_PART: usize = 64;
 
 /// The client has gone, or its connection must be broken.
 pub(crate) struct Stop;
@@ -22,13 +29,14 @@ pub(crate) struct Frames {
     /// Comes after `gathered`.
     buffer: BytesMut,
     length: usize,
+    placer: Option<Placer>,
 }
 
 impl Frames {
-    pub(crate) fn new() -> (Self, Body) {
+    pub(crate) fn new(placer: Option<Placer>) -> (Self, Body) {
         let (output, mut chunks) = mpsc::channel(2);
         let body = Body::Stream(futures::stream::poll_fn(move |context| chunks.poll_recv(context)).boxed());
-        (Self { output, gathered: Vec::new(), buffer: BytesMut::new(), length: 0 }, body)
+        (Self { output, gathered: Vec::new(), buffer: BytesMut::new(), length: 0, placer }, body)
     }
 
     fn add_header(&mut self, label: u32, status: u16, length: u64) {
@@ -41,10 +49,38 @@ impl Frames {
     }
 
     /// Says whether it is time to flush.
-    pub(crate) fn add_whole(&mut self, label: u32, data: Chunk) -> bool {
-        self.add_header(label, 200, data.remaining() as u64);
-        self.add(data);
-        self.length >= WRITE
+    pub(crate) fn add_whole(&mut self, label: u32, data: Chunk) -> Result<bool, Stop> {
+        let length = data.remaining() as u64;
+        if self.is_placed(length) {
+            self.place(data)?;
+            self.add_header(label, PLACED, length);
+        } else {
+            self.add_header(label, 200, length);
+            self.add(data);
+        }
+        Ok(self.length >= WRITE)
+    }
+
+    fn is_placed(&mut self, length: u64) -> bool {
+        self.placer.as_mut().is_some_and(|placer| placer.begin(length))
+    }
+
+    fn place(&mut self, chunk: Chunk) -> Result<(), Stop> {
+        self.length += chunk.remaining() / PLACED_PART;
+        self.placer.as_mut().and_then(|placer| placer.write(chunk)).ok_or(Stop)
+    }
+
+    /// The header follows the data, so that a client never looks at a sample that is half there.
+    async fn place_all(&mut self, label: u32, length: u64, mut body: Body) -> Result<(), Stop> {
+        while let Some(chunk) = body.next().await {
+            self.place(chunk.map_err(|_| Stop)?)?;
+            if self.length >= WRITE {
+                self.flush().await?;
+                tokio::task::yield_now().await;
+            }
+        }
+        self.add_header(label, PLACED, length);
+        Ok(())
     }
 
     pub(crate) async fn send(
@@ -54,6 +90,9 @@ impl Frames {
         length: u64,
         mut body: Body,
     ) -> Result<(), Stop> {
+        if status == 200 && self.is_placed(length) {
+            return self.place_all(label, length, body).await;
+        }
         self.add_header(label, status, length);
         while let Some(chunk) = body.next().await {
             match chunk {

@@ -100,7 +100,17 @@ pub(crate) fn homes(places: &[Place], tiers: &Arc<Tiers>, peers: Option<&dyn Pee
             Homes { of_ranks: local_nodes(places), of_sample: Box::new(move |_, hash| tiers.node_of(hash)) }
         }
     };
-    (homes.of_ranks.iter().flatten().collect::<HashSet<_>>().len() > 1).then_some(homes)
+    Some(homes).filter(has_several)
+}
+
+/// The same, with each machine of a cluster as one home.
+pub(crate) fn machines(places: &[Place], peers: Option<&dyn Peers>) -> Option<Homes> {
+    let places: Vec<_> = places.iter().map(|it| Place { machine: it.machine.clone(), node: None }).collect();
+    peers?.homes(&places).filter(has_several)
+}
+
+fn has_several(homes: &Homes) -> bool {
+    homes.of_ranks.iter().flatten().collect::<HashSet<_>>().len() > 1
 }
 
 /// The node of each rank that is on this machine. Ranks that all share one machine are taken to be on

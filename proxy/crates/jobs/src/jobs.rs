@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use awning_core::log::{Logs, Writer};
 use awning_core::policy::SampleId;
-use awning_core::{Error, Result, blocking, to_the_end};
+use awning_core::{Error, Result, Time, blocking, to_the_end};
+use awning_formats::group_aim;
 use awning_reader::Reader;
 use awning_tiers::{Body, Chunk, Source, Tiers};
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use crate::define::Definer;
 use crate::direct::DirectReads;
 use crate::feed::Feeder;
 use crate::follow::Follower;
-use crate::index::{Indexer, group_aim};
+use crate::index::Indexer;
 use crate::items::Items;
 use crate::job::{Job, log_name};
 use crate::journal::Journal;
@@ -67,8 +68,7 @@ impl Jobs {
         let Config { table, tiers, reader, policies, logs, leadership, peers, lease_time } = config;
         count_losses(0, 0);
         batch::register_metrics();
-        // Every node would hear of each index in a cluster's logs.
-        let index_logs = logs.clone().filter(|_| leadership.is_none());
+        let index_logs = logs.clone();
         let samplers = Arc::new(Samplers { policies: policies.clone(), table: table.clone() });
         let loader = Arc::new(Loader {
             table: table.clone(),
@@ -168,9 +168,10 @@ impl Jobs {
         caller: &Caller<'_>,
         request: BatchRequest,
         log: Option<ItemLog>,
+        placer: Option<crate::Placer>,
     ) -> Result<Body> {
         let items = Items::of(&self.replicas, caller, request).await?;
-        Ok(Batch::start(self.feeder.clone(), self.peers.clone(), items, log))
+        Ok(Batch::start(self.feeder.clone(), self.peers.clone(), items, log, placer))
     }
 
     pub async fn keys(&self, caller: &Caller<'_>, request: BatchRequest) -> Result<Document> {
@@ -232,10 +233,34 @@ impl Jobs {
         self.direct.leases.end_lapsed();
         let claims = &self.table.claims;
         claims.take_paces(&self.table.clock);
-        if self.table.expire() | self.feeder.fade() || claims.have_drifted() {
+        if self.expire().await | self.table.put_idle_to_sleep() | self.feeder.fade() || claims.have_drifted()
+        {
             self.table.renew_claims(&self.tiers);
         }
         self.save().await;
+    }
+
+    /// Forgets the jobs that no node has used for long, and says whether there were any.
+    async fn expire(&self) -> bool {
+        let (table, mut changed) = (&self.table, false);
+        let is_overdue = |job: &Job| table.clock.has_passed(table.limits.expiry, job.tally.used_at());
+        let overdue: Vec<_> = table.all().iter().filter(|job| is_overdue(job)).cloned().collect();
+        for job in overdue {
+            if let Some((peers, leadership)) = self.peers.as_ref().zip(self.journal.leadership.as_ref()) {
+                if !leadership.is_leased() || !leadership.known_leader(&job.log).is_some_and(|it| it.is_me) {
+                    continue;
+                }
+                let Some(idle) = peers.idle_time(&job.name).await else { continue };
+                job.tally.touch(job.tally.used_at().max(table.clock.now().saturating_sub(idle)));
+            }
+            if is_overdue(&job) && table.find(&job.name).is_some_and(|current| Arc::ptr_eq(&current, &job)) {
+                tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
+                table.replace(&job.log, None);
+                table.orphans.lock().push(job.log.clone());
+                changed = true;
+            }
+        }
+        changed
     }
 
     pub async fn save(&self) {
@@ -311,6 +336,10 @@ impl Jobs {
             self.sync(&log_name(name)).await?;
         }
         self.find(name)
+    }
+
+    pub fn idle_time(&self, name: &str) -> Option<Time> {
+        self.table.find(name).map(|job| self.table.clock.now().saturating_sub(job.tally.used_at()))
     }
 
     pub async fn holdings_for_peer(&self, name: &str) -> Result<Holdings> {

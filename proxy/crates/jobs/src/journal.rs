@@ -19,6 +19,8 @@ use crate::{JobTable, Leadership};
 /// A log may grow to this many times its snapshot, and by at least `LEAST_ROOM` bytes.
 const GROWTH: usize = 4;
 const LEAST_ROOM: usize = 1 << 20;
+/// However short its frames are, it has at most about this many, since one call to Valkey lists them all.
+const MOST_FRAMES: usize = 4096;
 
 fn length(frames: &[Bytes]) -> usize {
     frames.iter().map(Bytes::len).sum()
@@ -30,6 +32,7 @@ pub(crate) fn mark_loaded(job: &Job, stamp: Stamp, frames: &[Bytes], is_whole: b
     let mut saved = job.saved.lock();
     saved.room =
         if is_whole { length(frames).max(LEAST_ROOM) } else { saved.room.saturating_sub(length(frames)) };
+    saved.frames = frames.len() + if is_whole { 0 } else { saved.frames };
     saved.stamp = stamp;
     saved.is_sound = true;
     saved.plans = plans;
@@ -54,7 +57,8 @@ fn unsaved(job: &Job, status: &Bytes) -> Unsaved {
     let (stretches, stored) = (count_stretches(&kept), saved.stretches.clone());
     let has_changes = plans != saved.plans || stretches != stored || is_new_status || !touched.is_empty();
     let first_new = kept.len().checked_sub((plans - saved.plans) as usize);
-    let first_new = first_new.filter(|_| saved.is_sound && (saved.room > 0 || !has_changes));
+    let first_new = first_new
+        .filter(|_| saved.is_sound && ((saved.room > 0 && saved.frames < MOST_FRAMES) || !has_changes));
     drop(saved);
     let Some(first_new) = first_new else {
         let (mut frames, plans) = snapshot_frames(job);
@@ -138,7 +142,7 @@ impl Journal {
         if frames.is_empty() {
             return Ok(false);
         }
-        let (stamp, bytes) = (job.saved.lock().stamp.clone(), length(&frames));
+        let (stamp, bytes, count) = (job.saved.lock().stamp.clone(), length(&frames), frames.len());
         let commit = if is_snapshot { Commit::Replace } else { Commit::Append(&stamp) };
         let written = logs.write(&job.log, commit, Writer::Leader, frames).await;
         let mut saved = job.saved.lock();
@@ -147,6 +151,7 @@ impl Journal {
             saved.led_in = None;
         }
         saved.stamp = written?;
+        saved.frames = count + if is_snapshot { 0 } else { saved.frames };
         saved.room = if is_snapshot {
             (bytes * (GROWTH - 1)).max(LEAST_ROOM)
         } else {

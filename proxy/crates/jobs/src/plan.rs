@@ -19,7 +19,7 @@ use crate::journal::Journal;
 use crate::pace::Pacer;
 use crate::sampler::Samplers;
 use crate::shares::Company;
-use crate::{Caller, Document, Holdings, JobTable, Peers, holdings};
+use crate::{Caller, Document, Holdings, Homes, JobTable, Peers, holdings};
 
 const MAX_WORLD: u32 = 1 << 20;
 /// The most draws in a piece of a job that is too large to list.
@@ -132,6 +132,7 @@ impl Planner {
                 let saved = base64_simd::STANDARD.encode_to_string(plan.save());
                 let mut reply =
                     json!({ "epoch": epoch, "draws": draws, "policy": plan.policy, "plan": saved });
+                reply["digest"] = format!("{:016x}", plan.digest()).into();
                 if let Some(stretches) = stretches {
                     reply["stretches"] = stretches.into();
                 }
@@ -231,14 +232,18 @@ impl Planner {
         }
         let (room, shared_groups) = (company.share(holdings.memory), company.shared_groups());
 
-        let mut homes =
-            holdings::homes(places, &self.tiers, self.peers.as_deref()).filter(|_| dataset.is_scored);
-        if let Some(homes) = &mut homes {
-            // Dealing begins at `start`, with rank 0.
+        // Dealing begins at `start`, with rank 0.
+        let from_start = |mut homes: Homes| {
             homes.of_ranks.rotate_right((deal.start % deal.world) as usize);
-        }
+            homes
+        };
+        let peers = self.peers.as_deref();
+        let homes = holdings::homes(places, &self.tiers, peers).filter(|_| dataset.is_scored).map(from_start);
+        let machines = holdings::machines(places, peers).map(from_start);
         let home = |id| (homes.as_ref()?.of_sample)(dataset.place(id), dataset.index().hash(id));
+        let machine = |id| (machines.as_ref()?.of_sample)(dataset.place(id), 0);
         let places = homes.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &home });
+        let by_machine = machines.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &machine });
         let request = awning_sampling::PlanRequest {
             epoch,
             world: deal.world,
@@ -250,6 +255,7 @@ impl Planner {
                 room,
                 resident: &resident_groups,
                 shared: &shared_groups,
+                places: by_machine.as_ref(),
             }),
         };
         job.facts.plan(&request, &self.samplers.of_job(job))

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_core::Result;
 use awning_core::log::Stamp;
 use awning_core::policy::{Fault, GroupId, Policy, SampleId, StoredPolicies};
+use awning_core::{Result, Time};
 use awning_reader::PeerAnswer;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +93,9 @@ pub trait Peers: Send + Sync {
 
     /// Of the nodes that answer.
     async fn holdings(&self, job: &str) -> Vec<Holdings>;
+
+    /// Since the job was last used on any of them. `None` unless all answer.
+    async fn idle_time(&self, job: &str) -> Option<Time>;
 
     /// Gives the scores of reports without a job to each sample's owner.
     async fn send_scores(&self, bucket: &str, scores: &[(u64, f32)]);

@@ -19,6 +19,7 @@ pub(crate) struct Saved {
     pub(crate) status: Bytes,
     /// Bytes that may still be appended.
     pub(crate) room: usize,
+    pub(crate) frames: usize,
     /// Samples with newer reports.
     pub(crate) touched: Vec<SampleId>,
     /// In a cluster, the view in which this node leads the job and has caught up with its log.

@@ -13,7 +13,7 @@ use awning_core::policy::{Draws, Given, SampleId, StoredPolicies};
 use awning_core::{ObjectName, Result, Version};
 use awning_formats::Layout;
 use awning_formats::tar::TarIndex;
-use awning_sampling::{Columns, Keys, Plan, Reported, Runs, Stretch};
+use awning_sampling::{Columns, Dealing, Keys, Plan, Reported, Runs, Stretch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,8 @@ enum Frame<'a> {
     },
     /// Of a bucket that has one of its own.
     Origin(&'a str),
+    /// With the frame of its plan.
+    Dealt(Cow<'a, Dealing>, &'a [u8]),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,6 +125,29 @@ fn frame(frame: &Frame<'_>) -> Bytes {
 
 /// A kept plan is part of a snapshot, and any other is a change.
 pub(crate) fn plan_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
+    let order = order_frame(job, plan, is_kept);
+    plan.dealing
+        .as_ref()
+        .map_or(order.clone(), |dealing| frame(&Frame::Dealt(Cow::Borrowed(dealing), &order)))
+}
+
+/// Fails for a frame that holds no plan.
+fn load_plan(job: &Job, frame: Frame<'_>) -> Result<Plan> {
+    match frame {
+        Frame::Plan(plan) | Frame::Kept(plan) => plan.load(job, job.dataset.len(), Runs::default()),
+        Frame::PlanWithRuns(plan, listed, runs) | Frame::KeptWithRuns(plan, listed, runs) => {
+            plan.load(job, listed, runs.into_owned())
+        }
+        Frame::PlanPaced(plan) | Frame::KeptPaced(plan) => plan.load(job),
+        Frame::Dealt(dealing, order) => match decode(order)? {
+            Frame::Dealt(..) => Err(damaged()),
+            order => load_plan(job, order)?.dealt(dealing.into_owned()).map_err(|_| damaged()),
+        },
+        _ => Err(damaged()),
+    }
+}
+
+fn order_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
     let Draws { ids, weights } = &plan.draws;
     let listed =
         Listed { epoch: plan.epoch, policy: plan.policy.clone(), ids: ids.into(), weights: weights.into() };
@@ -212,11 +237,6 @@ pub(crate) fn replay(
 ) -> Result<()> {
     for frame in frames {
         match decode(frame)? {
-            Frame::Plan(plan) => job.facts.replay_plan(plan.load(job, job.dataset.len(), Runs::default())?),
-            Frame::PlanWithRuns(plan, listed, runs) => {
-                job.facts.replay_plan(plan.load(job, listed, runs.into_owned())?)
-            }
-            Frame::PlanPaced(plan) => job.facts.replay_plan(plan.load(job)?),
             Frame::Stretches { epoch, first, list } => {
                 if let Ok(Some(plan)) = job.facts.frozen(epoch) {
                     job.facts.catch_up(&plan, first, list).map_err(|_| damaged())?;
@@ -233,7 +253,7 @@ pub(crate) fn replay(
                     Settings { params, followed: followed.filter(|it| it.world > 0) },
                 );
             }
-            _ => return Err(damaged()),
+            plan => job.facts.replay_plan(load_plan(job, plan)?),
         }
     }
     Ok(())
@@ -280,13 +300,8 @@ impl Loader {
         let mut kept = Vec::new();
         loop {
             match next()? {
-                Frame::Kept(plan) => kept.push(plan.load(&job, job.dataset.len(), Runs::default())?),
-                Frame::KeptWithRuns(plan, listed, runs) => {
-                    kept.push(plan.load(&job, listed, runs.into_owned())?)
-                }
-                Frame::KeptPaced(plan) => kept.push(plan.load(&job)?),
                 Frame::Columns(columns) => break job.facts.restore(columns, kept).ok_or_else(damaged)?,
-                _ => return Err(damaged()),
+                plan => kept.push(load_plan(&job, plan)?),
             }
         }
         replay(&job, ownership, rest.as_slice(), |_| {})?;

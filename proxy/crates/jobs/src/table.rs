@@ -341,18 +341,11 @@ impl JobTable {
         jobs.map(of_job).sum::<u64>() + self.implicit.load().iter().map(|job| job.memory()).sum::<u64>()
     }
 
-    /// Forgets or puts to sleep the jobs that have been idle for long, and says whether any was.
-    pub(crate) fn expire(&self) -> bool {
+    /// Says whether any job had been idle for long.
+    pub(crate) fn put_idle_to_sleep(&self) -> bool {
         let mut changed = false;
-        for job in self.named.load_full().iter() {
-            if self.clock.has_passed(self.limits.expiry, job.tally.used_at()) {
-                tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
-                self.replace(&job.log, None);
-                self.orphans.lock().push(job.log.clone());
-                changed = true;
-            } else if self.clock.has_passed(IDLE, job.tally.used_at()) {
-                changed |= job.tally.fall_asleep();
-            }
+        for job in self.all().iter().filter(|job| self.clock.has_passed(IDLE, job.tally.used_at())) {
+            changed |= job.tally.fall_asleep();
         }
         changed
     }

@@ -6,8 +6,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use awning_cluster::Outlet;
-use awning_core::log::decode;
+use awning_cluster::{Lane, Outlet, Peer, Piece, RELAYED};
+use awning_core::log::{decode, encode};
 use awning_core::{ObjectName, Result, Version};
 use awning_jobs::{Caller, Document, Request, Route};
 use awning_reader::{Need, Outcome};
@@ -15,9 +15,10 @@ use awning_tiers::Chunk;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use metrics::counter;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::messages::{Call, Found, reply};
+use crate::messages::{Call, Found, read_reply, reply};
 use crate::status::node_status;
 use crate::{Node, leader, policy};
 
@@ -48,6 +49,15 @@ impl awning_cluster::Cache for Node {
 
     fn trust_until(&self, until: Instant) {
         self.reader.freshness().trust_until(until);
+    }
+
+    fn ask_for_piece(&self, peer: &Arc<Peer>, log: &str, piece: Piece) -> BoxFuture<'static, Option<Bytes>> {
+        let answer = peer.call(Lane::Bulk, encode(&Call::Piece { log, piece }));
+        Box::pin(async move {
+            let (is_found, bytes): (bool, _) = read_reply(answer.await?)?.ok()?;
+            // A copy, since a part of the connection's buffer would keep all of that alive.
+            is_found.then(|| Bytes::copy_from_slice(&bytes))
+        })
     }
 }
 
@@ -100,6 +110,15 @@ async fn answer_other(node: &Node, call: Call<'_>, message: &Bytes) -> Reply {
         Call::Sync { log } => reply(node.jobs.sync(log).await),
         Call::Holdings { job } => reply(node.jobs.holdings_for_peer(job).await),
         Call::Scores { bucket, scores } => reply(node.jobs.take_scores(bucket, scores).await),
+        Call::Piece { log, piece } => {
+            let bytes = match &node.peers {
+                Some(peers) => peers.cluster.piece(log, piece).await.ok().flatten(),
+                None => None,
+            };
+            counter!(RELAYED).increment(bytes.as_ref().map_or(0, |it| it.len() as u64));
+            return (reply(Ok(bytes.is_some())), bytes.map(Chunk::from));
+        }
+        Call::Idle { job } => reply(Ok(node.jobs.idle_time(job))),
         Call::Status => reply(Ok(node_status(&node.tiers))),
     };
     (outcome, None)

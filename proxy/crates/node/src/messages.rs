@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use awning_cluster::Piece;
 use awning_core::log::encode;
 use awning_core::policy::SampleId;
 use awning_core::{Error, Result, Time};
@@ -75,6 +76,15 @@ pub(crate) enum Call<'a> {
         fingerprint: &'a str,
         id: SampleId,
         offset: u64,
+    },
+    /// Of a log. Gives whether it was found, and its bytes.
+    Piece {
+        log: &'a str,
+        piece: Piece,
+    },
+    /// Gives the time since the job was last used there, if the node knows it.
+    Idle {
+        job: &'a str,
     },
 }
 

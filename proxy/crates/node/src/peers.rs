@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_cluster::{Cluster, Lane, Peer};
+use awning_cluster::{Cluster, Lane, Peer, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
@@ -41,6 +41,10 @@ impl Peers {
             Err(error) => Some(Err(error)),
         };
         answer.map(move |reply| reply.and_then(read)).boxed()
+    }
+
+    pub(crate) async fn begin_write(&self, changed: &Changed) -> Option<Writing> {
+        self.cluster.begin_write(&encode(&Call::Forget { changed: changed.clone(), relay: false })).await
     }
 
     /// Returns once no node with a lease can serve what changed.
@@ -147,6 +151,13 @@ impl awning_jobs::Peers for Peers {
 
     async fn holdings(&self, job: &str) -> Vec<Holdings> {
         self.ask_all(&Call::Holdings { job }).await.into_iter().map(|(_, holdings)| holdings).collect()
+    }
+
+    async fn idle_time(&self, job: &str) -> Option<Time> {
+        let others = self.cluster.view().nodes.len().saturating_sub(1);
+        let answers: Vec<(_, Option<Time>)> = self.ask_all(&Call::Idle { job }).await;
+        let least = answers.iter().filter_map(|(_, idle)| *idle).min();
+        (answers.len() == others).then_some(least.unwrap_or(Time::MAX))
     }
 
     async fn send_scores(&self, bucket: &str, scores: &[(u64, f32)]) {

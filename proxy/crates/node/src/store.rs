@@ -82,7 +82,12 @@ impl Logs for InFolder {
     }
 }
 
+/// A shard's index is stashed, since every node would hear of a log.
 struct InValkey(Arc<Cluster>);
+
+fn is_index(name: &str) -> bool {
+    name.starts_with("index-")
+}
 
 #[async_trait]
 impl Logs for InValkey {
@@ -95,6 +100,10 @@ impl Logs for InValkey {
     }
 
     async fn read(&self, name: &str, since: &Stamp, whole: bool) -> Result<Log> {
+        if is_index(name) {
+            let found = self.0.stashed(name).await?;
+            return Ok(found.map_or(Log::Missing, |file| Log::Replaced(Stamp::default(), vec![file.into()])));
+        }
         Ok(self.0.read_log(name, since, whole).await?)
     }
 
@@ -105,6 +114,10 @@ impl Logs for InValkey {
         writer: Writer,
         frames: Vec<Bytes>,
     ) -> Result<Stamp> {
+        if is_index(name) {
+            self.0.stash(name, &frames.concat()).await?;
+            return Ok(Stamp::default());
+        }
         Ok(self.0.write_log(name, commit, writer == Writer::Leader, &frames).await?)
     }
 

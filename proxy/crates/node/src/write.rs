@@ -73,6 +73,10 @@ impl Forwarder {
             // It shows, while nothing has changed yet, whether the other nodes can be told without Valkey.
             self.forget_everywhere(&changed).await?;
         }
+        let announced = match &self.peers {
+            Some(peers) => peers.begin_write(&changed).await,
+            None => None,
+        };
         // A copy or a completion sends its 200 at once, and commits before the end of the body.
         let outcome = match self.origin.send(request).await {
             Ok(mut response) => {
@@ -87,7 +91,7 @@ impl Forwarder {
                     tokio::time::sleep(pause).await;
                     let _ = self.forget_everywhere(&changed).await;
                 }
-                drop(writing);
+                drop((writing, announced));
             });
         }
         forgotten.and(outcome)

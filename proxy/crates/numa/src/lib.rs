@@ -7,6 +7,7 @@ mod limits;
 mod nodes;
 mod pipe;
 mod region;
+mod shared;
 mod topology;
 mod turns;
 
@@ -17,5 +18,6 @@ pub use limits::{file_limit, host_name, is_address_space_limited, memory_limit, 
 pub use nodes::{Node, node_of_file, pinned_node, usable_nodes};
 pub use pipe::{Pipe, whole_pages};
 pub use region::Region;
+pub use shared::SharedMemory;
 pub use topology::{Device, Kind, NodeInfo, Topology};
 pub use turns::take_short_turns;

@@ -1,4 +1,4 @@
-//! Anonymous memory whose pages come from one node.
+//! Anonymous memory whose pages come from one node, while that has any.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
-use crate::bind::{MPOL_BIND, node_mask};
+use crate::bind::{MPOL_PREFERRED, node_mask};
 
 /// A private mapping. Pages are taken on first touch.
 pub struct Region(NonNull<[u8]>);
@@ -29,7 +29,15 @@ impl Region {
             let mask = node_mask(node);
             // SAFETY: the range is ours, and the kernel reads no more bits than `mask` holds.
             let result = unsafe {
-                libc::syscall(libc::SYS_mbind, start, len, MPOL_BIND, mask.as_ptr(), mask.len() * 64, 0usize)
+                libc::syscall(
+                    libc::SYS_mbind,
+                    start,
+                    len,
+                    MPOL_PREFERRED,
+                    mask.as_ptr(),
+                    mask.len() * 64,
+                    0usize,
+                )
             };
             if result != 0 {
                 let error = io::Error::last_os_error();

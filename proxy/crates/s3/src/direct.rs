@@ -5,7 +5,8 @@
 use std::io;
 use std::time::Instant;
 
-use awning_core::{MAX_KEY, ObjectName, Op, is_bucket_name, is_local_host, without_port};
+use awning_core::{Error, MAX_KEY, ObjectName, Op, Result, is_bucket_name, is_local_host, without_port};
+use awning_jobs::Placer;
 use awning_tiers::Body;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -30,6 +31,8 @@ pub(crate) struct Batch<'a> {
     key: Option<&'a Key>,
     /// Its `x-amz-content-sha256`, if it has one.
     digest: Option<Vec<u8>>,
+    /// Its `x-awning-buffer`.
+    buffer: Option<String>,
 }
 
 impl Batch<'_> {
@@ -99,11 +102,15 @@ pub(crate) fn recognise_batch<'a>(service: &'a Service, head: &Head<'_>) -> Opti
             _ => {}
         }
     }
-    let access = &service.access;
+    let (access, buffer) = (&service.access, head.only("x-awning-buffer").map(str::to_owned));
     if access.keys.is_empty() {
-        return is_open_to(access, without_port(head.only("host")?)).then_some(Batch { key: None, digest });
+        return is_open_to(access, without_port(head.only("host")?)).then_some(Batch {
+            key: None,
+            digest,
+            buffer,
+        });
     }
-    Some(Batch { key: Some(sigv4::verify(access, head)?), digest })
+    Some(Batch { key: Some(sigv4::verify(access, head)?), digest, buffer })
 }
 
 /// `head` is scratch space. After an error the connection must be closed.
@@ -152,10 +159,20 @@ pub(crate) async fn answer_batch(
 ) -> io::Result<()> {
     let began = Instant::now();
     let id = RequestId::next();
-    let outcome = training::batch(service, &caller(batch.key), body).instrument(id.span()).await;
+    let outcome = match batch.buffer.map(|header| claim_buffer(&mut wire.transport, &header)).transpose() {
+        Ok(placer) => training::batch(service, &caller(batch.key), body, placer).instrument(id.span()).await,
+        Err(error) => Err(error),
+    };
     let reply = outcome.unwrap_or_else(|error| reply::json_error(&error));
     service.record(&id, Route::Training(Endpoint::Batch), None, &Outcome::of(&reply), began);
     send_reply(reply, &id, false, head, wire).await
+}
+
+fn claim_buffer(transport: &mut impl Transport, header: &str) -> Result<Placer> {
+    let memory = transport.shared_memory().map_err(|why| Error::invalid(format!("the buffer {why}")))?;
+    let placer = Placer::claim(memory, header)?;
+    // A client hangs up before it tries again, and that second try may be over by now.
+    if transport.has_hung_up() { Err(Error::invalid("the client has hung up")) } else { Ok(placer) }
 }
 
 async fn send_reply(

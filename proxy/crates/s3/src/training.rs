@@ -2,7 +2,7 @@
 
 use awning_core::json::parse_aside;
 use awning_core::{Error, Result};
-use awning_jobs::{Caller, Route};
+use awning_jobs::{Caller, Placer, Route};
 use awning_tiers::Body;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
@@ -37,7 +37,7 @@ pub(crate) async fn answer(
     let is_binary =
         head.headers.get(ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(BINARY.as_bytes()));
     let document = match endpoint {
-        Endpoint::Batch => return batch(service, &caller, body).await,
+        Endpoint::Batch => return batch(service, &caller, body, None).await,
         Endpoint::Job => node.train(&caller, Route::Job, body).await?,
         Endpoint::Plan => node.train(&caller, Route::Plan { is_binary }, body).await?,
         Endpoint::Importance => node.train(&caller, Route::Importance, body).await?,
@@ -59,9 +59,14 @@ pub(crate) async fn answer(
     Ok(reply::new(status, headers, Body::Ready(Some(document.body.into()))))
 }
 
-pub(crate) async fn batch(service: &Service, caller: &Caller<'_>, body: Bytes) -> Result<Reply> {
+pub(crate) async fn batch(
+    service: &Service,
+    caller: &Caller<'_>,
+    body: Bytes,
+    placer: Option<Placer>,
+) -> Result<Reply> {
     let log = service.log.as_ref().map(AccessLog::items);
-    let frames = service.node.jobs.batch(caller, parse_aside(body).await?, log).await?;
+    let frames = service.node.jobs.batch(caller, parse_aside(body).await?, log, placer).await?;
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(BINARY))]);
     Ok(reply::new(StatusCode::OK, headers, frames))
 }

@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 
 use crate::history::History;
 use crate::sampler::{Instance, Known};
-use crate::{Columns, Groups, Plan, PlanRequest, Reported, SamplerSource, Scores, Stretch, StretchRequest};
+use crate::{
+    Columns, Dealing, Groups, Plan, PlanRequest, Reported, SamplerSource, Scores, Stretch, StretchRequest,
+};
 
 const PLANS_KEPT: usize = 3;
 
@@ -191,6 +193,12 @@ impl Facts {
         let mut plan = sampler.plan(source, &known, request);
         if let Some(places) = request.places.filter(|_| plan.runs.is_empty()) {
             places.arrange(&mut plan.draws, plan.listed);
+        }
+        if let Some(places) =
+            request.groups.as_ref().and_then(|it| it.places).filter(|_| !plan.runs.is_empty())
+        {
+            places.arrange(&mut plan.draws, plan.listed);
+            plan.dealing = Some(Dealing::new(places, &self.groups));
         }
         Ok(self.freeze(&mut learned, plan))
     }

@@ -77,8 +77,17 @@ impl GroupSchedule {
             }
         }
         let (runs, listed) = (&plan.runs, plan.listed as u32);
-        if !runs.is_empty() && (start as usize) < plan.size() {
-            let (current, later) = runs.rest(start.saturating_sub(listed));
+        let mut from = start;
+        if plan.dealing.is_some()
+            && plan.stretches.is_none()
+            && start > listed
+            && (start as usize) < plan.size()
+        {
+            from = plan.window(start as usize).end as u32;
+            plan.ids(start as usize..from as usize).into_iter().for_each(|id| add(groups.of(id), 1, start));
+        }
+        if !runs.is_empty() && (from as usize) < plan.size() {
+            let (current, later) = runs.rest(from.saturating_sub(listed));
             for id in current {
                 add(groups.of(id), 1, listed.max(start));
             }
@@ -251,7 +260,7 @@ mod tests {
 
     use super::*;
     use crate::runs::Run;
-    use crate::{Deal, Runs};
+    use crate::{Deal, Dealing, Places, Runs};
 
     /// Twenty runs of ten samples, last first, and groups of this size.
     fn planned(group_size: u32) -> (Arc<Plan>, Groups) {
@@ -273,6 +282,29 @@ mod tests {
             }
             assert!(schedule.is_finished());
         }
+    }
+
+    #[test]
+    fn a_plan_that_is_dealt_by_home_is_mostly_local_and_resumes_exactly_from_its_saved_form() {
+        let run = |at| Run { first: 50 * at, count: 50, draws: 50, enter: at, stay: 60 };
+        let runs = Runs::new(1, (0..300).map(run).collect()).unwrap();
+        let mut groups = Groups::default();
+        (0..300).for_each(|_| groups.push(50, 100, false));
+        let home = |id| Some(id / 50 % 3);
+        let dealing = Dealing::new(&Places { ranks: &[Some(0), Some(1), Some(2)], home: &home }, &groups);
+        let plan =
+            Plan::new(0, String::new(), 15_000, Draws::default(), 0, runs).unwrap().dealt(dealing).unwrap();
+        let own = plan.share(Deal { start: 0, world: 3 }, 1, usize::MAX).ids;
+        assert!(own.iter().filter(|&&id| home(id) == Some(1)).count() > 4800);
+
+        let restored = Arc::new(Plan::restore(0, 15_000, &plan.save()).unwrap());
+        let schedule = GroupSchedule::new(restored.clone(), &groups, 7777, false, &|_| false);
+        assert_eq!(restored.ids(0..15_000), plan.ids(0..15_000));
+        for id in restored.ids(7777..15_000) {
+            assert!(schedule.uses(groups.of(id)).is_some());
+            schedule.consume(groups.of(id));
+        }
+        assert!(schedule.is_finished());
     }
 
     #[test]

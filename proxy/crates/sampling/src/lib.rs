@@ -26,7 +26,7 @@ pub use group_schedule::GroupSchedule;
 pub use groups::Groups;
 pub use index::SampleIndex;
 pub use keys::Keys;
-pub use places::Places;
+pub use places::{Dealing, Places};
 pub use plan::{Deal, INSTALLED, Plan, Share};
 pub use runs::Runs;
 pub use sample_schedule::SampleSchedule;

@@ -4,8 +4,12 @@
 //! draws, and each step's minibatches together are still a fair sample of them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
-use awning_core::policy::{Draws, SampleId};
+use awning_core::policy::{Draws, GroupId, SampleId};
+use serde::{Deserialize, Serialize};
+
+use crate::Groups;
 
 /// With two homes, about 2% of a window's draws find no place on their own.
 const LEAST_WINDOW: usize = 512;
@@ -17,29 +21,72 @@ pub struct Places<'a> {
     pub home: &'a dyn Fn(SampleId) -> Option<u32>,
 }
 
+fn window_length(world: usize) -> usize {
+    LEAST_WINDOW.div_ceil(world).max(LEAST_STEPS) * world
+}
+
 impl Places<'_> {
     /// `size` draws are dealt; a forecast beyond them stays as it is.
     pub(crate) fn arrange(&self, Draws { ids, weights }: &mut Draws, size: usize) {
-        let world = self.ranks.len();
-        let window = LEAST_WINDOW.div_ceil(world).max(LEAST_STEPS) * world;
+        let window = window_length(self.ranks.len());
         for start in (0..size).step_by(window) {
             let positions = start..size.min(start + window);
-            let mut by_home = BTreeMap::<Option<u32>, VecDeque<usize>>::new();
-            positions.clone().for_each(|at| by_home.entry((self.home)(ids[at])).or_default().push_back(at));
-            let local = |at: usize| by_home.get_mut(&Some(self.ranks[at % world]?))?.pop_front();
-            let chosen: Vec<Option<usize>> = positions.clone().map(local).collect();
-            let mut spare: Vec<usize> = by_home.into_values().flatten().collect();
-            spare.sort_unstable_by_key(|&at| std::cmp::Reverse(at));
-            let order: Vec<usize> = chosen.into_iter().filter_map(|at| at.or_else(|| spare.pop())).collect();
-            permute(&mut ids[positions.clone()], &order, start);
-            permute(weights.get_mut(positions).unwrap_or_default(), &order, start);
+            let order = self.order(&ids[positions.clone()], start);
+            permute(&mut ids[positions.clone()], &order);
+            permute(weights.get_mut(positions).unwrap_or_default(), &order);
         }
+    }
+
+    /// Which of a window's draws each of its positions gets. Checkpoints rely on this, so it is a format.
+    fn order(&self, ids: &[SampleId], start: usize) -> Vec<usize> {
+        let mut by_home = BTreeMap::<Option<u32>, VecDeque<usize>>::new();
+        (0..).zip(ids).for_each(|(at, &id)| by_home.entry((self.home)(id)).or_default().push_back(at));
+        let local = |at: usize| by_home.get_mut(&Some(self.ranks[at % self.ranks.len()]?))?.pop_front();
+        let chosen: Vec<Option<usize>> = (start..start + ids.len()).map(local).collect();
+        let mut spare: Vec<usize> = by_home.into_values().flatten().collect();
+        spare.sort_unstable_by_key(|&at| std::cmp::Reverse(at));
+        chosen.into_iter().filter_map(|at| at.or_else(|| spare.pop())).collect()
     }
 }
 
-fn permute<T: Copy>(window: &mut [T], order: &[usize], start: usize) {
+/// The same for draws that are computed on demand: the homes of the ranks and groups, as they were when the plan
+/// was made. It is stored, so its fields' order is a format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Dealing {
+    ranks: Vec<Option<u32>>,
+    /// Where each group ends, and its home.
+    ends: Vec<SampleId>,
+    homes: Vec<Option<u32>>,
+}
+
+impl Dealing {
+    pub(crate) fn new(places: &Places<'_>, groups: &Groups) -> Self {
+        let samples = (0..groups.len() as GroupId).map(|group| groups.samples(group));
+        let (ends, homes) = samples.map(|samples| (samples.end, (places.home)(samples.start))).unzip();
+        Self { ranks: places.ranks.to_vec(), ends, homes }
+    }
+
+    pub(crate) fn is_sound(&self) -> bool {
+        (1..=1 << 20).contains(&self.ranks.len())
+    }
+
+    /// The window that holds a position, among those that divide `all`.
+    pub(crate) fn window(&self, position: usize, all: Range<usize>) -> Range<usize> {
+        let length = window_length(self.ranks.len());
+        let start = position - (position - all.start) % length;
+        start..all.end.min(start + length)
+    }
+
+    pub(crate) fn arrange(&self, ids: &mut [SampleId], start: usize) {
+        let home = |id| *self.homes.get(self.ends.partition_point(|&end| end <= id))?;
+        let order = Places { ranks: &self.ranks, home: &home }.order(ids, start);
+        permute(ids, &order);
+    }
+}
+
+fn permute<T: Copy>(window: &mut [T], order: &[usize]) {
     let before = window.to_vec();
-    window.iter_mut().zip(order).for_each(|(slot, &from)| *slot = before[from - start]);
+    window.iter_mut().zip(order).for_each(|(slot, &from)| *slot = before[from]);
 }
 
 #[test]

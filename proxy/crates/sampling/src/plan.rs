@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use awning_core::policy::{Draws, SampleId};
 
-use crate::{Runs, Stretch, Stretches};
+use crate::runs::Cursor;
+use crate::{Dealing, Runs, Stretch, Stretches};
 
 /// Who made a plan that a trainer brought.
 pub const INSTALLED: &str = "installed";
@@ -25,6 +26,8 @@ pub struct Plan {
     pub runs: Runs,
     /// Given if it is paced.
     pub stretches: Option<Stretches>,
+    /// Given if the draws of its runs are reordered for ranks on several machines.
+    pub dealing: Option<Dealing>,
     /// How far into the order the epoch is expected to come. Runs count whole as soon as they enter.
     reach: AtomicU32,
 }
@@ -84,7 +87,17 @@ impl Plan {
     }
 
     fn exact(epoch: u32, policy: String, draws: Draws, listed: usize, runs: Runs) -> Self {
-        Self { epoch, policy, distinct: 1.0, draws, listed, runs, stretches: None, reach: u32::MAX.into() }
+        Self {
+            epoch,
+            policy,
+            distinct: 1.0,
+            draws,
+            listed,
+            runs,
+            stretches: None,
+            dealing: None,
+            reach: u32::MAX.into(),
+        }
     }
 
     /// Makes it a paced plan, of which these stretches have been handed out.
@@ -92,6 +105,22 @@ impl Plan {
         self.stretches = Some(Stretches::new(self.size() as u32));
         stretches.into_iter().try_for_each(|stretch| self.push(stretch))?;
         Ok(self)
+    }
+
+    pub fn dealt(self, dealing: Dealing) -> Result<Self, String> {
+        if !dealing.is_sound() || self.runs.is_empty() {
+            return Err("is damaged".into());
+        }
+        Ok(Self { dealing: Some(dealing), ..self })
+    }
+
+    /// The positions whose draws are reordered together with this one's. It has been made.
+    pub(crate) fn window(&self, position: usize) -> Range<usize> {
+        let Some(dealing) = self.dealing.as_ref().filter(|_| position >= self.listed) else {
+            return position..position + 1;
+        };
+        let all = self.stretches.as_ref().map_or(0..self.size(), |it| it.around(position));
+        dealing.window(position, all.start.max(self.listed)..all.end)
     }
 
     pub(crate) fn push(&self, stretch: Stretch) -> Result<(), String> {
@@ -169,6 +198,7 @@ impl Plan {
         self.listed() == other.listed()
             && self.draws.weights == other.draws.weights
             && self.runs == other.runs
+            && self.dealing == other.dealing
             && self.stretches.is_some() == other.stretches.is_some()
     }
 
@@ -188,6 +218,25 @@ impl Plan {
 
     fn draws_at(&self, positions: impl Iterator<Item = usize>) -> (Vec<SampleId>, Vec<f32>) {
         let mut cursor = self.runs.cursor();
+        let Some(dealing) = &self.dealing else { return self.as_ordered(positions, &mut cursor) };
+        let mut window = 0..0;
+        let mut ids = Vec::new();
+        let draw = |position| {
+            if !window.contains(&position) {
+                window = self.window(position);
+                ids = self.as_ordered(window.clone(), &mut cursor).0;
+                dealing.arrange(&mut ids, window.start);
+            }
+            (ids[position - window.start], 1.0)
+        };
+        positions.map(draw).unzip()
+    }
+
+    fn as_ordered(
+        &self,
+        positions: impl Iterator<Item = usize>,
+        cursor: &mut Cursor<'_>,
+    ) -> (Vec<SampleId>, Vec<f32>) {
         let mut draw = |place: usize| match place.checked_sub(self.listed) {
             Some(place) => (cursor.at(place as u32), 1.0),
             None => (self.draws.ids[place], self.draws.weights.get(place).map_or(1.0, |&it| it)),

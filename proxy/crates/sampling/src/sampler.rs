@@ -39,6 +39,8 @@ pub struct GroupRequest<'a> {
     pub room: u64,
     pub resident: &'a [u8],
     pub shared: &'a [u32],
+    /// By machine alone, since the parts of a group lie in all of its owner's partitions.
+    pub places: Option<&'a Places<'a>>,
 }
 
 /// Asks for a paced plan to be made as far as the position `until`.

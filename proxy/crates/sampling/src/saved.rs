@@ -6,12 +6,14 @@ use std::io::Read;
 use awning_core::log::encode;
 use awning_core::policy::{Draws, SampleId};
 
-use crate::{INSTALLED, Plan, Runs, Stretch, Stretches};
+use crate::{Dealing, INSTALLED, Plan, Runs, Stretch, Stretches};
 
-/// The first byte: of a plan that is whole, of one that is paced, and of stretches alone.
+/// The first byte: of a plan that is whole, of one that is paced, of stretches alone, and of a dealing that
+/// is followed by either of the first two with its byte.
 const WHOLE: u8 = 1;
 const PACED: u8 = 2;
 const STRETCHES: u8 = 3;
+const DEALT: u8 = 4;
 /// The most bytes that a plan may unpack to, beside 12 for each sample, and in all.
 const MAX_PLAN: (u64, u64) = (64 << 20, 2 << 30);
 const MAX_STRETCHES: u64 = 1 << 20;
@@ -33,18 +35,32 @@ fn unpack(saved: &[u8], versions: &[u8], most: u64) -> Result<(u8, Vec<u8>), Str
 }
 
 impl Plan {
+    /// The same for plans with the same order, however much of each has been handed out.
+    pub fn digest(&self) -> u64 {
+        awning_core::key_hash(&encode(&(self.listed(), &self.runs, &self.dealing)))
+    }
+
     pub fn save(&self) -> Vec<u8> {
         let order = (self.listed(), &self.draws.weights, &self.runs);
-        match &self.stretches {
-            Some(stretches) => pack(PACED, &encode(&(order, stretches.list(0)))),
-            None => pack(WHOLE, &encode(&order)),
+        let (version, plain) = match &self.stretches {
+            Some(stretches) => (PACED, encode(&(order, stretches.list(0)))),
+            None => (WHOLE, encode(&order)),
+        };
+        match &self.dealing {
+            Some(dealing) => pack(DEALT, &[encode(&(dealing, version)), plain].concat()),
+            None => pack(version, &plain),
         }
     }
 
     pub fn restore(epoch: u32, samples: usize, saved: &[u8]) -> Result<Self, String> {
         let (version, plain) =
-            unpack(saved, &[WHOLE, PACED], (MAX_PLAN.0 + 12 * samples as u64).min(MAX_PLAN.1))?;
-        Self::decode(epoch, samples, &plain, version == PACED)
+            unpack(saved, &[WHOLE, PACED, DEALT], (MAX_PLAN.0 + 12 * samples as u64).min(MAX_PLAN.1))?;
+        if version != DEALT {
+            return Self::decode(epoch, samples, &plain, version == PACED);
+        }
+        let ((dealing, version), rest): ((Dealing, u8), _) =
+            postcard::take_from_bytes(&plain).map_err(|_| "is damaged")?;
+        Self::decode(epoch, samples, rest, version == PACED)?.dealt(dealing)
     }
 
     fn decode(epoch: u32, samples: usize, plain: &[u8], is_paced: bool) -> Result<Self, String> {

@@ -135,6 +135,13 @@ impl Stretches {
         positions.map(|position| place(position as u32) as usize).collect()
     }
 
+    /// The positions of the stretch that holds this one, which has been handed out.
+    pub(crate) fn around(&self, position: usize) -> Range<usize> {
+        let list = self.list.read();
+        let positions = &list[list.partition_point(|it| it.positions.end as usize <= position)].positions;
+        positions.start as usize..positions.end as usize
+    }
+
     /// About where the fresh draws stand at a position. Past what was handed out, the last stretch's rate holds.
     pub(crate) fn place_at(&self, position: u32) -> u32 {
         let list = self.list.read();

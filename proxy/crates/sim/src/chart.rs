@@ -1,4 +1,4 @@
-//! Hit ratio against cache size, as SVG.
+//! Charts, as SVG.
 
 use plotters::prelude::*;
 
@@ -15,11 +15,41 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(120, 120, 120),
 ];
 
-/// The outcomes of each policy lie together, by rising capacity. `footprint` is the size of all objects.
-pub fn chart(
-    outcomes: &[Outcome],
-    footprint: u64,
-) -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
+type Drawn = Result<String, Box<dyn std::error::Error + Send + Sync>>;
+
+/// One panel of a bar chart: a length and a label for each row.
+pub struct Bars {
+    pub title: &'static str,
+    pub bars: Vec<(f64, String)>,
+}
+
+/// Panels side by side, which share the names of their rows.
+pub fn bar_chart(names: &[String], panels: &[Bars]) -> Drawn {
+    let (margin, width, longest, pitch) = (130, 280, 170.0, 32);
+    let size = (margin + width * panels.len() as i32, 56 + pitch * names.len() as i32);
+    let mut svg = String::new();
+    {
+        let area = SVGBackend::with_string(&mut svg, (size.0 as u32, size.1 as u32)).into_drawing_area();
+        area.fill(&WHITE)?;
+        let write = |text: &str, at| area.draw(&Text::new(text, at, ("sans-serif", 18)));
+        let tops = || (48..).step_by(pitch as usize);
+        names.iter().zip(tops()).try_for_each(|(name, top)| write(name, (16, top + 4)))?;
+        for (Bars { title, bars }, left) in panels.iter().zip((margin..).step_by(width as usize)) {
+            write(title, (left, 16))?;
+            let most = bars.iter().map(|bar| bar.0).fold(f64::MIN_POSITIVE, f64::max);
+            for (((length, label), top), colour) in bars.iter().zip(tops()).zip(COLOURS.iter().cycle()) {
+                let right = left + 1 + (length / most * longest) as i32;
+                area.draw(&Rectangle::new([(left, top), (right, top + 22)], colour.filled()))?;
+                write(label, (right + 6, top + 4))?;
+            }
+        }
+        area.present()?;
+    }
+    Ok(svg)
+}
+
+/// Hit ratio against cache size. The outcomes of each policy lie together, by rising capacity. `footprint` is the size of all objects.
+pub fn chart(outcomes: &[Outcome], footprint: u64) -> Drawn {
     let point =
         |outcome: &Outcome| (100.0 * outcome.capacity as f64 / footprint as f64, 100.0 * outcome.hit_ratio);
     let widest = outcomes.iter().map(|outcome| point(outcome).0).fold(0.0, f64::max);

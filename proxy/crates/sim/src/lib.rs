@@ -1,8 +1,9 @@
-//! Replays reads through the cache's own ledger and the Wasm host, with no bytes and no network.
+//! Replays reads, or whole training runs, through the cache's own ledger and the Wasm host, with no bytes and no network.
 
 mod belady;
 mod chart;
 mod trace;
+mod training;
 mod workload;
 
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use awning_cache::Model;
 use awning_core::policy::Policy as _;
 use awning_core::policy::{Fault, NoHints};
 use awning_wasm::Policy;
-pub use chart::chart;
+pub use chart::{Bars, bar_chart, chart};
 use serde::Serialize;
 pub use trace::{Trace, TraceError};
+pub use training::{Cost, Dataset, Link, Sharding, Training};
 pub use workload::Workload;
 
 const BELADY: &str = "belady";

@@ -195,13 +195,15 @@ impl Tiers {
         }
         let hash = key_hash(permit.key());
         let span = tracing::Span::current();
-        self.memory.home(hash).order(move |keeper| {
+        let (home, bytes) = (self.memory.home(hash), data.to_bytes(0..data.len()));
+        let staged =
+            if may_evict { home.partition.stage(permit.key(), data.packed_meta(), &bytes) } else { None };
+        home.order(move |keeper| {
             if permit.is_revoked() || (!may_evict && is_full_for(&keeper.partition, data.len() as u64)) {
                 return permit.finish(data);
             }
-            let bytes = data.to_bytes(0..data.len());
             let (key, meta, checked) = (permit.key(), data.packed_meta(), data.checked());
-            let entry = keeper.offer(&Item { key, hash, sample, meta, data: &bytes, checked });
+            let entry = keeper.offer(&Item { key, hash, sample, meta, data: &bytes, checked }, staged);
             tracing::debug!(parent: &span, admitted = entry.is_some(), "the policy has decided");
             permit.finish(entry.map_or(data, Data::from));
         });

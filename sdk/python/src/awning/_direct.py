@@ -1,4 +1,4 @@
-"""Samples read from the proxy's disk tier, straight into the caller's buffer.
+"""Samples read straight into the caller's buffer: by the proxy, or from its disk tier.
 
 Bytes from disk are handed over only if the lease on them was still held after they were read, and
 their checksum matched, unless that was waived. Every other sample comes through `/batch`.
@@ -14,10 +14,11 @@ from typing import Any, Literal, Protocol
 from ._client import Client
 from ._errors import AwningError
 from ._frames import read_keys
-from ._host import Digest, Extent, HostTarget, Outcome, ReadPath, aligned, is_tensor
+from ._host import ALIGNMENT, Digest, Extent, HostTarget, Outcome, ReadPath, aligned, is_tensor
 from ._job import Job
 from ._lists import id_list, key_list
 from ._log import logger
+from ._shared import Placed, SharedBuffer, address_of
 
 _Location = Mapping[str, Any] | None
 
@@ -54,7 +55,10 @@ class DirectBatch:
 
 
 class DirectReader:
-    """Reads samples from the files of a proxy on this host that has `--direct-reads`.
+    """Reads samples from a proxy on this host into the caller's buffer.
+
+    Through a `unix://` client, the proxy writes them into a `host_buffer(n, shared=True)`. Any
+    other buffer is filled from the files of its disk tier, which needs `--direct-reads`.
 
     Threads may share a reader, each with its own buffer, and it survives fork and pickle.
 
@@ -85,7 +89,9 @@ class DirectReader:
             raise ValueError(f"expected a Job or a bucket's name, not {source!r}")
         self._source = source
         self._transport = (source if isinstance(source, Job) else client or Client())._transport
-        self._digest = _find_digest() if verify == "checksum" else None
+        self._checks = verify == "checksum"
+        if self._checks and not self._transport.is_unix:
+            _find_digest()
         self._threads = threads
         self._warned = False
 
@@ -100,7 +106,33 @@ class DirectReader:
         items = id_list(samples) if isinstance(self._source, Job) else key_list(samples)
         if not items:
             return DirectBatch(target.bytes, [], [], [])
+        if isinstance(target, HostTarget) and self._transport.is_unix:
+            shared = SharedBuffer.holding(target.memory)
+            if shared is not None:
+                return self._read_shared(items, target, shared)
+        return self._read_from_disk(items, target)
 
+    def _read_shared(
+        self, items: Sequence[Any], target: HostTarget, shared: SharedBuffer
+    ) -> DirectBatch:
+        start, source = address_of(target.memory) - shared.address, self._source
+        part = range(start, start + len(target.memory))
+        fill = partial(shared.fill, self._transport, part=part, alignment=ALIGNMENT)
+        if isinstance(source, Job):
+            placed = source._call(lambda: fill({**source._identity(), "ids": items}, items))
+        else:
+            placed = fill({"bucket": source, "keys": items}, range(len(items)))
+        if placed is None:  # A plain read tries again, or raises the item's error.
+            bodies = self._fetch(items, range(len(items)))
+            placed = Placed([len(body) for body in bodies.values()], bodies)
+        offsets = _lay_out(placed.lengths, len(part))
+        paths: list[ReadPath] = ["shared"] * len(items)
+        for number, body in placed.sent.items():
+            target.store(offsets[number], body)
+            paths[number] = "http"
+        return DirectBatch(target.bytes, offsets, placed.lengths, paths)
+
+    def _read_from_disk(self, items: Sequence[Any], target: _Target) -> DirectBatch:
         lease = self._locate(items)
         places: list[_Location] = lease["samples"]
         try:
@@ -157,7 +189,8 @@ class DirectReader:
             return {}
         paths: dict[int, ReadPath] = {}
         failed = set()
-        for number, outcome in zip(owners, target.load(extents, self._digest), strict=True):
+        digest = _find_digest() if self._checks else None
+        for number, outcome in zip(owners, target.load(extents, digest), strict=True):
             if isinstance(outcome, OSError):
                 self._warn(outcome)
                 failed.add(number)

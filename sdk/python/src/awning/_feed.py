@@ -37,6 +37,8 @@ class Lap:
     draws: Draws | None = None
     handed: HandedOut | None = None
     """Given if the plan is paced. It grows as the pass goes on."""
+    digest: str | None = None
+    """Of its order, unless it came from a checkpoint."""
 
     @property
     def distinct(self) -> float:
@@ -122,7 +124,8 @@ class Feed:
             return known
         saved = {} if known else job._save_plan(number)
         if "stretches" in saved:
-            return Lap(saved["policy"], 1.0, saved["plan"], handed=HandedOut(saved["stretches"]))
+            handed = HandedOut(saved["stretches"])
+            return Lap(saved["policy"], 1.0, saved["plan"], None, handed, saved.get("digest"))
         if job._scored:
             plan = job.plan(number)
             draws = _tensors(plan)
@@ -131,7 +134,7 @@ class Feed:
             plan, draws = self._piece(lap, None, at, 1), None
         if known:
             return replace(known, draws=draws)
-        return Lap(plan.policy, plan.distinct, saved.get("plan"), draws)
+        return Lap(plan.policy, plan.distinct, saved.get("plan"), draws, None, saved.get("digest"))
 
     def _request(self, lap: int, known: Lap | None, at: int, places: Any = None) -> None:
         if not self._job._scored:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ._backoff import Backoff
 from ._errors import AwningError, SampleError, UnavailableError
+from ._scratch import scratch_of
 from ._transport import TRANSIENT_STATUSES, Transport
 
 _HEADER = struct.Struct("<IIQ")
@@ -46,9 +47,17 @@ def _read(
 ) -> list[bytes]:
     def request(part: Sequence[Any]) -> tuple[list[bytes], dict[int, int]]:
         expected = part if field == "ids" else range(len(part))
-        return transport.post("/batch", {**target, field: part}, partial(_parse, expected))
+        body = {**target, field: part}
+        bodies = scratch.read(transport, body, expected) if scratch else None
+        reply = (
+            (bodies, {}) if bodies else transport.post("/batch", body, partial(_parse, expected))
+        )
+        if scratch:
+            scratch.note(reply[0])
+        return reply
 
     _keep_freed_memory()
+    scratch = scratch_of(transport)
     samples: list[bytes] = []
     for first in range(0, len(items), _MOST_ITEMS):
         part = items[first : first + _MOST_ITEMS]

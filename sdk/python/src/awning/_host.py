@@ -6,6 +6,7 @@ import mmap
 import operator
 import os
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -14,11 +15,13 @@ from itertools import groupby
 from threading import Event, Lock
 from typing import Any, Literal, NamedTuple
 
-_ALIGNMENT = 4096
+from ._shared import SharedBuffer, address_of
+
+ALIGNMENT = 4096
 _HUGE_PAGE = 2 << 20
 _MOST_HELPERS = 256
 
-ReadPath = Literal["gds", "cufile", "cufile-compat", "o_direct", "buffered", "http"]
+ReadPath = Literal["gds", "cufile", "cufile-compat", "o_direct", "buffered", "shared", "http"]
 Outcome = ReadPath | OSError
 """The way that an extent was read, or why it was not."""
 Digest = Callable[[memoryview], str]
@@ -42,30 +45,46 @@ class Extent(NamedTuple):
 
 
 def aligned(size: int) -> int:
-    return size + -size % _ALIGNMENT
+    return size + -size % ALIGNMENT
 
 
-def host_buffer(size: int, *, pinned: bool = False) -> Any:
+def host_buffer(size: int, *, pinned: bool = False, shared: bool = False) -> Any:
     """`size` bytes of host memory, aligned for `O_DIRECT`.
 
     It is a `memoryview`, on huge pages where the kernel grants them. With `pinned`, it is a
-    page-locked `torch.uint8` tensor, which a GPU copies from without staging.
+    page-locked `torch.uint8` tensor, which a GPU copies from without staging. With `shared`, a
+    proxy on a Unix socket can write samples straight into it, and forked processes share it too.
     """
     if operator.index(size) < 1:
         raise ValueError(f"size must be at least 1 byte, not {size}")
+    if shared:
+        memory = memoryview(SharedBuffer.allocate(size))
+        return _pin(memory) if pinned else memory
     if pinned:
         import torch
 
-        tensor = torch.empty(size + _ALIGNMENT, dtype=torch.uint8, pin_memory=True)
-        start = -tensor.data_ptr() % _ALIGNMENT
+        tensor = torch.empty(size + ALIGNMENT, dtype=torch.uint8, pin_memory=True)
+        start = -tensor.data_ptr() % ALIGNMENT
         return tensor[start : start + size]
     # A direct read pins each page that it fills, so huge pages cut its CPU time to a third.
     pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
     memory = memoryview(pages)
-    start = -_address(memory) % _HUGE_PAGE
+    start = -address_of(memory) % _HUGE_PAGE
     return memory[start : start + size]
+
+
+def _pin(memory: memoryview) -> Any:
+    """Lock memory that exists already, for as long as a tensor uses it."""
+    import torch
+
+    runtime, address = torch.cuda.cudart(), address_of(memory)
+    torch.cuda.check_error(runtime.cudaHostRegister(address, len(memory), 0))
+    # The mapping is an argument so that it outlives the call.
+    unlock = weakref.finalize(memory, lambda _: runtime.cudaHostUnregister(address), memory.obj)
+    unlock.atexit = False
+    return torch.frombuffer(memory, dtype=torch.uint8)
 
 
 def is_tensor(buffer: object) -> bool:
@@ -80,10 +99,6 @@ def flat_bytes(tensor: Any) -> Any:
     if not tensor.is_contiguous():
         raise ValueError("the buffer must be contiguous")
     return tensor.detach().view(-1).view(torch.uint8)
-
-
-def _address(memory: memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 @cache
@@ -118,7 +133,7 @@ class HostTarget:
 
     def load(self, extents: Sequence[Extent], digest: Digest | None) -> list[Outcome]:
         """Read the extents, up to `threads` at a time, since a drive needs a queue to be fast."""
-        is_aligned = _address(self.memory) % _ALIGNMENT == 0
+        is_aligned = address_of(self.memory) % ALIGNMENT == 0
         outcomes: dict[int, Outcome] = {}
         order = sorted(range(len(extents)), key=extents.__getitem__)
         count = min(self._threads, len(order))

@@ -37,8 +37,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         sampler: Gives this rank's own order, as does `batch_sampler`. The proxy prefetches along
             it.
         sampling: `"policy"`, the default, for the proxy's policy, or a policy's name such as
-            `"carousel"`. `"uniform"` and `"stream"` give every sample once an epoch, which
-            validation needs.
+            `"auto"`, which repeats samples only while the trainer would wait. `"uniform"` and
+            `"stream"` give every sample once an epoch, which validation needs.
         params: That policy's parameters, for this job.
         seed: Seeds the plans. So does `generator` together with `shuffle=True`, as in PyTorch.
         epochs: The run's length, so that the policy can cover the data by its end.

@@ -55,6 +55,9 @@ class Order(Protocol):
     def fetch(self, run: Run, start: Position, ranks: Ranks) -> Any:
         """The plan that the first rank has settled. The other ranks call this."""
 
+    def digests(self, plan: Any) -> list[str | None]:
+        """What must be the same on every rank, where it is known."""
+
     def total(self, plan: Any) -> int:
         """How many draws the epoch has, for all ranks together."""
 

@@ -102,6 +102,9 @@ class OwnOrder:
         plan: Listed = start.plan
         return plan
 
+    def digests(self, plan: object) -> list[str | None]:
+        return []
+
     def total(self, plan: Listed) -> int:
         return len(plan.indices)
 

@@ -55,6 +55,9 @@ class ProxyOrder:
         feeds = enumerate(self._feeds(run, start, ranks))
         return [feed.fetch(start.plan and start.plan[number]) for number, feed in feeds]
 
+    def digests(self, plan: Laps) -> list[str | None]:
+        return [lap.digest for laps in plan for lap in laps]
+
     def total(self, plan: Laps) -> int:
         return self._layout.total
 

@@ -272,14 +272,15 @@ class Schedule:
             )
         plan = None
 
-        def settle() -> tuple[str, str, str, list[int] | None]:
+        def settle() -> tuple[str, str, str, list[int] | None, list[str | None]]:
             nonlocal plan
             plan = self._settle(start, ranks, places)
             assert self._name is not None
             assert self._token is not None
-            return self._name, self._token, self.layout.fingerprint, self.order.interleaving()
+            shape = self.layout.fingerprint, self.order.interleaving()
+            return self._name, self._token, *shape, self.order.digests(plan)
 
-        name, token, fingerprint, interleaving = ranks.lead(settle)
+        name, token, fingerprint, interleaving, digests = ranks.lead(settle)
         if fingerprint != self.layout.fingerprint:
             raise AwningError(
                 f"rank {ranks.rank} has other samples than rank 0. "
@@ -295,7 +296,16 @@ class Schedule:
             return plan
         run = self.run if self.run and token == self._token else self._new_run(name, token)
         self._adopt(run, name)
-        return self.order.fetch(run, start, ranks)
+        plan = self.order.fetch(run, start, ranks)
+        pairs = zip(self.order.digests(plan), digests, strict=False)
+        if any(own and first and own != first for own, first in pairs):
+            raise AwningError(
+                f"rank {ranks.rank} was given another plan than rank 0, so the epoch would repeat "
+                "some samples and miss others. All ranks must use one proxy, or nodes of one "
+                'cluster; on separate proxies, pass sampling="uniform"',
+                "PlanConflict",
+            )
+        return plan
 
     def _settle(self, start: Position, ranks: Ranks, places: Any) -> Any:
         """Have the proxy hold the jobs and this epoch's plan."""

@@ -59,9 +59,19 @@ class _Pool:
 
 
 class _UnixConnection(HTTPConnection):
-    def __init__(self, path: str, timeout: float) -> None:
+    """It passes `descriptor` to the proxy with its first byte."""
+
+    def __init__(self, path: str, timeout: float, descriptor: int | None) -> None:
         super().__init__("localhost", timeout=timeout)
         self._path = path
+        self._descriptor = descriptor
+
+    def send(self, data: Any) -> None:
+        if self.sock is None and self._descriptor is not None:
+            self.connect()
+            socket.send_fds(self.sock, [data[:1]], [self._descriptor])
+            data = data[1:]
+        super().send(data)
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
@@ -103,6 +113,17 @@ class Transport:
         self._signer = signer
         self._ca_bundle = ca_bundle
         self._pool = _Pool()
+        self._descriptor: int | None = None
+
+    @property
+    def is_unix(self) -> bool:
+        return self._scheme == "unix"
+
+    def lending(self, descriptor: int) -> "Transport":
+        """Another way to the same Unix socket, whose connections pass this file to the proxy."""
+        other = Transport(self.endpoint, self._signer, None, self.timeout)
+        other._descriptor = descriptor
+        return other
 
     def close(self) -> None:
         self._pool.clear()
@@ -118,6 +139,7 @@ class Transport:
         read: Callable[[HTTPResponse], T],
         accept: str = "application/octet-stream",
         outage: Backoff | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> T:
         """Send `body`, and return what `read` makes of the reply. Every route may be retried.
 
@@ -130,7 +152,7 @@ class Transport:
         while True:
             failure: Exception
             try:
-                return self._attempt(path, payload, read, accept)
+                return self._attempt(path, payload, read, {"accept": accept, **(headers or {})})
             except AwningError as error:
                 if error.code == "JobIndexing":  # Progress, however long it takes: no outage.
                     outage = Backoff(self.timeout)
@@ -159,15 +181,15 @@ class Transport:
         with suppress(AwningError, OSError, HTTPException):
             payload = json.dumps(body).encode()
             reply: dict[str, Any] = brief._attempt(
-                path, payload, self._read_json, "application/json"
+                path, payload, self._read_json, {"accept": "application/json"}
             )
             return reply
         return None
 
     def _attempt(
-        self, path: str, payload: bytes, read: Callable[[HTTPResponse], T], accept: str
+        self, path: str, payload: bytes, read: Callable[[HTTPResponse], T], own: dict[str, str]
     ) -> T:
-        headers = {"host": self._host, "content-type": "application/json", "accept": accept}
+        headers = {"host": self._host, "content-type": "application/json"} | own
         if self._signer:
             headers |= self._signer.headers(self._host, path, payload)
         connection = self._pool.take() or self._connect()
@@ -189,8 +211,8 @@ class Transport:
         return result
 
     def _connect(self) -> HTTPConnection:
-        if self._scheme == "unix":
-            return _UnixConnection(self._address, self.timeout)
+        if self.is_unix:
+            return _UnixConnection(self._address, self.timeout, self._descriptor)
         if self._scheme == "http":
             return HTTPConnection(self._host, timeout=self.timeout)
         context = ssl.create_default_context(cafile=self._ca_bundle)

@@ -10,14 +10,35 @@ local function drop(ids)
   end
 end
 
+-- A dead node's writes may commit at any time soon, so each is announced now and twice more.
+local function announce_lost_writes()
+  if setting('swept') ~= setting('roster') then
+    redis.call('HSET', settings, 'swept', setting('roster'))
+    for _, writer in ipairs(redis.call('SMEMBERS', writers)) do
+      if not is_leased(writer) then
+        for _, notice in ipairs(redis.call('HVALS', prefix .. 'writing:' .. writer)) do
+          for round, delay in ipairs({0, 5000, 30000}) do redis.call('ZADD', late, now + delay, round .. notice) end
+        end
+        redis.call('UNLINK', prefix .. 'writing:' .. writer)
+        redis.call('SREM', writers, writer)
+      end
+    end
+  end
+  for _, due in ipairs(redis.call('ZRANGEBYSCORE', late, '-inf', now)) do
+    add_notice(string.sub(due, 2))
+    redis.call('ZREM', late, due)
+  end
+end
+
 local function refuse(why, theirs)
   return {why, theirs, 0, 0, '', {}, '', {}, 0, {}}
 end
 
+run_even_if_full()
 if setting('protocol') == '' then
-  redis.call('HSET', settings, 'protocol', protocol, 'origin', origin)
+  redis.call('HSET', settings, 'protocol', 1, 'origin', origin)
 end
-if setting('protocol') ~= protocol then return refuse('protocol', setting('protocol')) end
+if setting('protocol') ~= '1' and setting('protocol') ~= protocol then return refuse('protocol', setting('protocol')) end
 if setting('origin') ~= origin then return refuse('origin', setting('origin')) end
 if setting('era') == '' then
   redis.call('HSET', settings, 'era', token, 'born', now, 'notices', 0)
@@ -36,6 +57,7 @@ if lease == '0' then
   return refuse('left', '')
 end
 
+announce_lost_writes()
 local last = tonumber(setting('notices'))
 local joined = redis.call('ZADD', leases, now + lease, id)
 local unseen = {}

@@ -53,6 +53,12 @@ impl ParquetLayout {
         self.row_groups.iter().fold(0, |size, group| size.saturating_add(group.size))
     }
 
+    /// The bytes that the chosen columns take in the file.
+    pub fn stored_size(&self) -> u64 {
+        let chunks = self.row_groups.iter().flat_map(|group| &group.chunks);
+        chunks.fold(0, |size, chunk| size.saturating_add(chunk.bytes.end - chunk.bytes.start))
+    }
+
     pub(crate) fn memory(&self) -> u64 {
         let of_groups: usize = self.row_groups.iter().map(|group| 48 + 32 * group.chunks.len()).sum();
         (self.schema.len() + of_groups) as u64

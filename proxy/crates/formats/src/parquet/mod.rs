@@ -16,3 +16,5 @@ pub use cursor::Cursor;
 pub use footer::{TAIL, footer_length, read_footer};
 pub use layout::ParquetLayout;
 pub use schema::Columns;
+
+pub const SUFFIXES: &[&str] = &[".parquet", ".parq", ".pq"];

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use awning_core::log::Logs;
 use awning_core::policy::SampleId;
 use awning_core::{Error, ErrorKind, ObjectName, Result, blocking};
-use awning_formats::Layout;
 use awning_formats::tar::{Rules, choose_shards};
+use awning_formats::{Layout, choose_files, group_aim};
 use awning_reader::{Query, Reader, Served};
 use awning_sampling::Keys;
 use awning_tiers::Tiers;
@@ -27,11 +27,6 @@ const SIZE_PROBES: usize = 4;
 const FILES_AT_ONCE: usize = 64;
 /// Plans and checkpoints take memory for each group, so those of a huge job grow past the usual aim.
 const MOST_GROUPS: u64 = 1 << 20;
-
-/// The bytes of a group. A small cache has smaller ones, so that its window still mixes well.
-pub(crate) fn group_aim(memory: u64) -> u64 {
-    (memory / 256).clamp(1, 8 << 20)
-}
 
 pub(crate) struct Indexer {
     reader: Arc<Reader>,
@@ -138,8 +133,12 @@ impl Indexer {
         if files.listed.is_some() {
             let prefix = request.prefix.as_deref().unwrap_or_default();
             match request.format {
-                Format::Parquet => choose_files(&mut keys, prefix, parquet::SUFFIXES),
-                Format::Tokens => choose_files(&mut keys, prefix, tokens::SUFFIXES),
+                Format::Parquet => {
+                    choose_files(&mut keys, String::as_str, prefix, awning_formats::parquet::SUFFIXES)
+                }
+                Format::Tokens => {
+                    choose_files(&mut keys, String::as_str, prefix, awning_formats::tokens::SUFFIXES)
+                }
                 _ => choose_shards(&mut keys, String::as_str, rules)?,
             }
         }
@@ -209,18 +208,6 @@ fn sample_cost(usual_size: u64) -> u64 {
     awning_cache::cost((usual_size.min(1 << 40) + OVERHEAD) as usize)
 }
 
-/// Those with one of the suffixes, or all if none has. Spark and Hadoop start the names of their own files and
-/// folders with a dot, or with `_` and no `=`.
-fn choose_files(keys: &mut Vec<String>, prefix: &str, suffixes: &[&str]) {
-    let is_own = |name: &str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-    let is_data = |key: &String| !key.split('/').skip(prefix.matches('/').count()).any(is_own);
-    let has_suffix = |key: &String| suffixes.iter().any(|suffix| key.to_lowercase().ends_with(suffix));
-    keys.retain(is_data);
-    if keys.iter().any(has_suffix) {
-        keys.retain(has_suffix);
-    }
-}
-
 fn fingerprint(shards: &[Shard]) -> String {
     let mut fingerprint = Fingerprint::default();
     for Shard { version, layout } in shards {
@@ -241,13 +228,4 @@ fn fingerprint(shards: &[Shard]) -> String {
         }
     }
     fingerprint.finish()
-}
-
-#[test]
-fn what_spark_keeps_beside_its_files_is_no_data() {
-    let data = ["_t/kind=non_temporary/0.parquet", "_t/_c0=1/0.parquet"];
-    let others = ["_t/_temporary/0.parquet", "_t/.spark-staging/0.parquet", "_t/_SUCCESS", "_t/README.md"];
-    let mut keys = data.into_iter().chain(others).map(str::to_owned).collect();
-    choose_files(&mut keys, "_t/", parquet::SUFFIXES);
-    assert_eq!(keys, data);
 }

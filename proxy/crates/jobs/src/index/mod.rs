@@ -12,4 +12,4 @@ mod tokens;
 mod warmer;
 
 pub(crate) use budget::Budget;
-pub(crate) use indexer::{Indexer, group_aim};
+pub(crate) use indexer::Indexer;

@@ -9,7 +9,6 @@ use awning_formats::parquet::{Columns, TAIL, footer_length, read_footer};
 use super::files::Files;
 use crate::dataset::Shard;
 
-pub(super) const SUFFIXES: &[&str] = &[".parquet", ".parq", ".pq"];
 /// Most footers come with the first request, which reads at most a 256th of a small file.
 const GUESS: u64 = 64 << 10;
 

@@ -10,8 +10,6 @@ use super::files::{File, Files};
 use crate::api::JobRequest;
 use crate::dataset::Shard;
 
-pub(super) const SUFFIXES: &[&str] = &[".bin", ".npy"];
-
 pub(super) async fn open(files: &Files<'_>, key: &str, request: &JobRequest) -> Result<Shard> {
     let file = files.current(key).await?;
     let index = match key.strip_suffix(".bin") {

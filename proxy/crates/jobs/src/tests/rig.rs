@@ -110,7 +110,7 @@ impl Rig {
 
     pub(super) async fn begin_batch(&self, job: &str, ids: &[u32]) -> Body {
         let request = serde_json::from_value(json!({ "job": job, "ids": ids })).unwrap();
-        self.jobs.batch(ANYONE, request, None).await.unwrap()
+        self.jobs.batch(ANYONE, request, None, None).await.unwrap()
     }
 
     /// Each frame's label, status and bytes.

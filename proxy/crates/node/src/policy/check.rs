@@ -161,6 +161,7 @@ fn train(policy: &Policy, samples: u32, fit: u32, largest_group: u32) -> Result<
         let ahead = (0..shape.groups).map(|group| group.saturating_sub(shape.groups / 3));
         let shared: Vec<_> = ahead.filter(|_| epoch == EPOCHS - 1).collect();
         let groups = (shape.groups > 0).then(|| GroupRequest {
+            places: None,
             room: u64::from(fit) * SAMPLE_BYTES,
             resident: &resident_groups,
             shared: &shared,
