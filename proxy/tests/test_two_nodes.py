@@ -70,7 +70,7 @@ def test_a_partitions_pages_are_on_its_node(seen, node):
     cached = Metrics(seen["placed.before"]).total("awning_cache_objects", partition=node)
     assert 0.4 * OBJECTS < cached < 0.6 * OBJECTS
     found = mappings(seen["proxy.numa_maps"])
-    (arena,) = [pages for policy, pages, _ in found if policy == f"bind:{node}"]
+    (arena,) = [pages for policy, pages, _ in found if policy == f"prefer:{node}"]
     assert set(arena) == {node}
     assert arena[node] * PAGE >= cached * SIZE
 

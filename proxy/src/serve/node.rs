@@ -120,7 +120,7 @@ fn warn_of_shortage(memory: u64, limit: Option<u64>, partitions: &[Node]) {
         let [share, own] = [memory / partitions.len() as u64 * count as u64, node.memory].map(ByteSize);
         if share > own {
             tracing::warn!(
-                "node {} has {own}, but its share of --memory is {share}; lower --memory",
+                "node {} has {own}, but its share of --memory is {share}, so the rest will be remote memory; lower --memory",
                 node.id
             );
         }

@@ -16,7 +16,7 @@ const ROUNDS: u32 = 7;
 /// A smaller item takes the keeper less time to copy than a second look at the allocator takes.
 const WORTH_STAGING: usize = 16 << 10;
 /// A full partition keeps room free for staging: for this many items, within this part of its capacity.
-const STAGING_ROOM: (u64, u64) = (32, 128);
+const STAGING_ROOM: (u64, u64) = (64, 64);
 
 /// An item's bytes in the arena, before the policy has admitted it. They count against the budget.
 pub struct Staged(Allocation);
@@ -108,15 +108,13 @@ impl Keeper {
             let arena = &self.partition.arena;
             // Later rounds evict even where the budget has room, since that may all be in holes too small to use.
             let slack = ((1 << round) - 1) * (size / 16 + 256);
-            let mut need = (arena.used() + size + slack).saturating_sub(arena.capacity()).max(slack);
+            let need = (arena.used() + size + slack).saturating_sub(arena.capacity()).max(slack);
             let held_by_readers = arena.used().saturating_sub(self.books.bytes());
             if need > 0 && held_by_readers > arena.capacity() / 4 {
                 // Evicting more would empty the cache and free nothing.
                 return None;
             }
-            if need > 0 {
-                need = need.max(self.staging_need(size));
-            }
+            let need = need.max(self.staging_need(size));
             let (id, victims) = self.books.admit(item.hash, item.sample, size.try_into().ok()?, need)?;
             self.is_full |= !victims.is_empty();
             drop(victims);
@@ -203,7 +201,7 @@ mod tests {
         (2000..2100).for_each(|number| drop(offer(&mut keeper, number, 20_000)));
         let staged: Vec<_> =
             std::iter::from_fn(|| keeper.partition.stage(b"b/1000", b"meta", &[0; 20_000])).collect();
-        assert!((4..=8).contains(&staged.len()) && keeper.partition.used() <= keeper.partition.capacity());
+        assert!((12..=16).contains(&staged.len()) && keeper.partition.used() <= keeper.partition.capacity());
     }
 
     #[test]

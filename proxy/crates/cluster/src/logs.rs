@@ -65,7 +65,7 @@ impl Cluster {
             let (token, count) = text.split_once(':').unwrap_or_default();
             if incomplete.replace(token.to_owned()).is_some_and(|before| before == token) {
                 return Err(Error::Unavailable(
-                    "Valkey has lost a part of a log; it must not evict keys, so set maxmemory-policy noeviction".into(),
+                    "Valkey has lost a part of a log; it must not evict keys, so set maxmemory-policy noeviction, and delete the job".into(),
                 ));
             }
             if count.parse() == Ok(from + stored.len())

@@ -213,9 +213,10 @@ impl Jobs {
         let (replicas, tiers) = (self.replicas.clone(), self.tiers.clone());
         to_the_end(async move {
             let (table, journal, log) = (&replicas.table, &replicas.journal, log_name(&name));
-            replicas.sync(&log).await?;
+            // A log that cannot be read can still be removed.
+            let is_unreadable = replicas.sync(&log).await.is_err();
             let ownership = table.own(&log).await;
-            if !table.cancel_pending(&name) && table.find(&name).is_none() {
+            if !table.cancel_pending(&name) && table.find(&name).is_none() && !is_unreadable {
                 return Err(unknown_job(&name));
             }
             journal.remove(&ownership, &log, Writer::Anyone).await?;

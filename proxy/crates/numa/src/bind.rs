@@ -3,6 +3,7 @@
 
 use std::io;
 
+const MPOL_BIND: libc::c_long = 2;
 /// Unlike `MPOL_BIND`, it takes pages from another node when this one is full, and calls no OOM killer.
 pub(crate) const MPOL_PREFERRED: libc::c_long = 1;
 
@@ -13,11 +14,10 @@ pub(crate) fn node_mask(node: u32) -> Vec<u64> {
     mask
 }
 
-/// Takes the calling thread's new pages from one node, while that has any. It lasts through `exec`.
+/// Takes the calling thread's new pages from one node. It lasts through `exec`.
 pub fn bind_memory(node: u32) -> io::Result<()> {
     let mask = node_mask(node);
     // SAFETY: the kernel reads no more bits than `mask` holds, and changes no memory of ours.
-    let result =
-        unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_PREFERRED, mask.as_ptr(), mask.len() * 64) };
+    let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_BIND, mask.as_ptr(), mask.len() * 64) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

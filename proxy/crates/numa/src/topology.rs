@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, access};
+
 use crate::nodes::parse_list;
 
 const NVIDIA: u32 = 0x10de;
@@ -156,12 +158,14 @@ impl Device {
             _ => return None,
         };
         // A container sees every GPU in sysfs, but the driver's files and the device files only of its own.
+        // Slurm leaves the others' device files in place, and denies access to them.
         let known = root.join("proc/driver/nvidia/gpus");
         let driver = read(known.join(&address).join("information"));
         let is_hidden = driver.is_empty() && !children(known).is_empty();
         if (is_hidden && kind == Kind::Gpu && number("vendor") == Some(NVIDIA))
-            || field(&driver, "Device Minor:")
-                .is_some_and(|minor| !root.join(format!("dev/nvidia{minor}")).exists())
+            || field(&driver, "Device Minor:").is_some_and(|minor| {
+                access(root.join(format!("dev/nvidia{minor}")), Access::READ_OK).is_err()
+            })
         {
             return None;
         }

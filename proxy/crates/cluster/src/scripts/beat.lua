@@ -52,6 +52,8 @@ if setting('buckets') ~= buckets then
   if redis.call('ZCARD', leases) > 0 then return refuse('buckets', setting('buckets')) end
   redis.call('HSET', settings, 'buckets', buckets)
 end
+-- The first release would take those buckets for the origin's.
+if buckets ~= '' then redis.call('HSET', settings, 'protocol', protocol) end
 if lease == '0' then
   drop({id})
   return refuse('left', '')
