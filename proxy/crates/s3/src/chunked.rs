@@ -6,7 +6,7 @@ use awning_origin::ByteStream;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use sha2::{Digest, Sha256};
+use ring::digest::{Context, SHA256};
 
 use crate::body::incomplete;
 use crate::sigv4::ChunkSigner;
@@ -21,7 +21,7 @@ pub(crate) struct Decoder {
     left: u64,
     signer: Option<ChunkSigner>,
     /// This chunk's signature, and the hash of its data so far. `None` between chunks.
-    chunk: Option<(String, Sha256)>,
+    chunk: Option<(String, Context)>,
     trailers: HeaderMap,
 }
 
@@ -52,7 +52,7 @@ impl Decoder {
             let line = self.line().await?.ok_or_else(incomplete)?;
             let (size, signature) = line.split_once(";chunk-signature=").unwrap_or((&line, ""));
             self.left = u64::from_str_radix(size, 16).map_err(|_| malformed())?;
-            self.chunk = Some((signature.to_owned(), Sha256::new()));
+            self.chunk = Some((signature.to_owned(), Context::new(&SHA256)));
             if self.left == 0 {
                 self.end_chunk()?;
                 return self.read_trailers().await.map(|()| None);

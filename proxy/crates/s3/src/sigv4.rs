@@ -1,15 +1,16 @@
 //! Signature Version 4 for the direct path and for signed chunks.
 //!
 //! Deriving a signing key takes four HMACs, and a client uses one key all day. So each thread keeps the
-//! keys that have signed a valid request, and a hit costs one hash and one HMAC.
+//! keys that have signed a valid request, and a hit costs one hash and one HMAC. Those are `ring`'s, since `sha2`
+//! has no vector code for a CPU without SHA instructions.
 
 use std::cell::RefCell;
 
 use hex_simd::{AsOut, AsciiCase};
-use hmac::{Hmac, KeyInit, Mac};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
-use sha2::{Digest, Sha256};
+use ring::digest::{Context, SHA256, digest};
+use ring::hmac::{self, HMAC_SHA256};
 use subtle::ConstantTimeEq;
 
 use crate::access::{Access, Key};
@@ -20,8 +21,6 @@ const EMPTY_SHA256: &[u8] = b"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca4
 /// The same as S3's, and s3s's.
 const MAX_SKEW_SECONDS: u64 = 900;
 const KEYS_KEPT: usize = 32;
-
-type SigningKey = Hmac<Sha256>;
 
 pub(crate) struct Authorization<'a> {
     /// `ACCESS_KEY/SCOPE`.
@@ -51,13 +50,16 @@ impl<'a> Authorization<'a> {
         self.credential.split_once('/').unwrap_or_default()
     }
 
-    fn signing_key(&self, secret: &str) -> Option<SigningKey> {
-        let first = SigningKey::new_from_slice(format!("AWS4{secret}").as_bytes()).ok()?;
-        let derive = |key: SigningKey, part| {
-            SigningKey::new_from_slice(&key.chain_update(part).finalize().into_bytes()).ok()
-        };
-        self.access_key_and_scope().1.split('/').try_fold(first, derive)
+    fn signing_key(&self, secret: &str) -> hmac::Key {
+        let first = hmac::Key::new(HMAC_SHA256, format!("AWS4{secret}").as_bytes());
+        let derive =
+            |key, part: &str| hmac::Key::new(HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref());
+        self.access_key_and_scope().1.split('/').fold(first, derive)
     }
+}
+
+fn sha256(bytes: &[u8]) -> [u8; 64] {
+    hex(digest(&SHA256, bytes).as_ref())
 }
 
 fn hex(digest: &[u8]) -> [u8; 64] {
@@ -66,13 +68,13 @@ fn hex(digest: &[u8]) -> [u8; 64] {
     text
 }
 
-fn sign(key: &SigningKey, lines: &[&[u8]]) -> [u8; 64] {
-    let mut mac = key.clone();
+fn sign(key: &hmac::Key, lines: &[&[u8]]) -> [u8; 64] {
+    let mut mac = hmac::Context::with_key(key);
     for (at, line) in lines.iter().enumerate() {
         mac.update(&b"\n"[..at.min(1)]);
         mac.update(line);
     }
-    hex(&mac.finalize().into_bytes())
+    hex(mac.sign().as_ref())
 }
 
 /// Reads `20260102T030405Z`.
@@ -102,7 +104,7 @@ struct Signer {
     scope: String,
     signed_headers: String,
     names: Vec<String>,
-    signing_key: SigningKey,
+    signing_key: hmac::Key,
 }
 
 impl Signer {
@@ -117,7 +119,7 @@ impl Signer {
             scope: scope.to_owned(),
             signed_headers: authorization.signed_headers.to_owned(),
             names: authorization.signed_headers.split(';').map(str::to_owned).collect(),
-            signing_key: authorization.signing_key(&access.keys[key].secret_key)?,
+            signing_key: authorization.signing_key(&access.keys[key].secret_key),
         })
     }
 
@@ -144,8 +146,7 @@ impl Signer {
         add(b"", b'\n');
         add(self.signed_headers.as_bytes(), b'\n');
         canonical.extend_from_slice(payload);
-        let lines =
-            [b"AWS4-HMAC-SHA256", date.as_bytes(), self.scope.as_bytes(), &hex(&Sha256::digest(canonical))];
+        let lines = [b"AWS4-HMAC-SHA256", date.as_bytes(), self.scope.as_bytes(), &sha256(canonical)];
         same_signature(&sign(&self.signing_key, &lines), signature).then_some(())
     }
 }
@@ -156,7 +157,7 @@ pub(crate) fn covers(payload: &[u8], body: &[u8]) -> bool {
     match body {
         _ if payload == b"UNSIGNED-PAYLOAD" => true,
         [] => payload == EMPTY_SHA256,
-        _ => payload == hex(&Sha256::digest(body)),
+        _ => payload == sha256(body),
     }
 }
 
@@ -189,7 +190,7 @@ fn same_signature(expected: &[u8; 64], given: &[u8]) -> bool {
 
 /// Follows the chain of signatures through a signed `aws-chunked` body.
 pub(crate) struct ChunkSigner {
-    key: SigningKey,
+    key: hmac::Key,
     date: String,
     scope: String,
     previous: [u8; 64],
@@ -200,19 +201,19 @@ impl ChunkSigner {
     pub(crate) fn new(key: &Key, headers: &HeaderMap) -> Option<Self> {
         let authorization = Authorization::of(headers)?;
         Some(Self {
-            key: authorization.signing_key(&key.secret_key)?,
+            key: authorization.signing_key(&key.secret_key),
             date: headers.get("x-amz-date")?.to_str().ok()?.to_owned(),
             scope: authorization.access_key_and_scope().1.to_owned(),
             previous: authorization.signature.as_bytes().try_into().ok()?,
         })
     }
 
-    pub(crate) fn verify_chunk(&mut self, data: Sha256, signature: &str) -> bool {
-        self.verify(b"AWS4-HMAC-SHA256-PAYLOAD", &[EMPTY_SHA256, &hex(&data.finalize())], signature)
+    pub(crate) fn verify_chunk(&mut self, data: Context, signature: &str) -> bool {
+        self.verify(b"AWS4-HMAC-SHA256-PAYLOAD", &[EMPTY_SHA256, &hex(data.finish().as_ref())], signature)
     }
 
     pub(crate) fn verify_trailer(&mut self, canonical: &str, signature: &str) -> bool {
-        self.verify(b"AWS4-HMAC-SHA256-TRAILER", &[&hex(&Sha256::digest(canonical))], signature)
+        self.verify(b"AWS4-HMAC-SHA256-TRAILER", &[&sha256(canonical.as_bytes())], signature)
     }
 
     fn verify(&mut self, algorithm: &[u8], hashes: &[&[u8]], signature: &str) -> bool {
@@ -231,9 +232,9 @@ fn fuzz_no_change_to_a_signed_request_names_another_object() {
     let date = time::OffsetDateTime::now_utc().format(format).unwrap();
     let (scope, names) = (format!("{}/r/s3/aws4_request", &date[..8]), "host;range;x-amz-date");
     let headers = format!("host:h\nrange:bytes=1-2\nx-amz-date:{date}\n");
-    let canonical = hex(&Sha256::digest(format!("GET\n/b/k\n\n{headers}\n{names}\nUNSIGNED-PAYLOAD")));
+    let canonical = sha256(format!("GET\n/b/k\n\n{headers}\n{names}\nUNSIGNED-PAYLOAD").as_bytes());
     let header = format!("AWS4-HMAC-SHA256 Credential=id/{scope}, SignedHeaders={names}, Signature=");
-    let signing_key = Authorization::parse(&header).unwrap().signing_key("secret").unwrap();
+    let signing_key = Authorization::parse(&header).unwrap().signing_key("secret");
     let signature = sign(&signing_key, &[b"AWS4-HMAC-SHA256", date.as_bytes(), scope.as_bytes(), &canonical]);
     let rest = format!(
         "x-amz-content-sha256: UNSIGNED-PAYLOAD\nAuthorization: {header}{}\n\n",
