@@ -92,3 +92,10 @@ def test_about_half_are_local_without_places(seen):
 
 def test_ranks_that_run_on_each_others_nodes_read_remotely(seen):
     assert local_share(seen, "misplaced") <= 0.1
+
+
+def test_a_full_node_takes_remote_memory_and_says_so(seen):
+    assert int(seen["full.bytes"]) == 64 * MIB
+    assert Metrics(seen["full.metrics"]).total("awning_cache_bytes", partition=1) > 16 * MIB
+    assert seen["full.log"].count("node 1 is full, so part of its cache is remote memory") == 1
+    assert "remote memory" not in seen["log"]

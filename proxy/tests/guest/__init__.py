@@ -67,7 +67,7 @@ def system(parts: Path) -> dict[str, bytes]:
 def cpio(files: Mapping[str, bytes]) -> Iterator[bytes]:
     """The kernel's "newc" archive of these files, their folders, and those that `init` needs."""
     folders = {str(folder) for path in files for folder in PurePosixPath(path).parents[:-1]}
-    folders |= {"/dev", "/out", "/proc", "/sys", "/tmp"}
+    folders |= {"/dev", "/mnt", "/out", "/proc", "/sys", "/tmp"}
     entries = [(path, stat.S_IFDIR, b"") for path in sorted(folders)]
     entries += [(path, stat.S_IFREG, data) for path, data in files.items()]
     for inode, (path, kind, data) in enumerate([*entries, ("TRAILER!!!", 0, b"")], 1):

@@ -24,6 +24,8 @@ const HEADER: usize = rlsf::GRANULARITY / 2;
 const SMALLEST_SPLIT: usize = 256;
 /// An entry's share of the heap: its handle, its index slot and its ledger slot.
 const BOOKKEEPING: u64 = 112;
+/// One page in this many bytes is asked which node it is on.
+const SPOT_CHECKS: usize = 8 << 20;
 
 /// The block that holds `len` bytes. It is rounded up to a TLSF size class, at most 1.6% more, because
 /// TLSF looks only in classes that surely fit: any other size would never find its own kind of hole.
@@ -77,6 +79,9 @@ impl Arena {
                 // SAFETY: `locate` gives `room` bytes of an extent that nothing else refers to yet.
                 unsafe { target.as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len()) };
                 offset += part.len();
+                if target.addr().get() % SPOT_CHECKS + part.len() >= SPOT_CHECKS {
+                    self.region.warn_if_remote(target);
+                }
             }
         }
         Some(allocation)

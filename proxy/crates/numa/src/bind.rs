@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ptr::NonNull;
 
 const MPOL_BIND: libc::c_long = 2;
 /// Unlike `MPOL_BIND`, it takes pages from another node when this one is full, and calls no OOM killer.
@@ -20,4 +21,14 @@ pub fn bind_memory(node: u32) -> io::Result<()> {
     // SAFETY: the kernel reads no more bits than `mask` holds, and changes no memory of ours.
     let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_BIND, mask.as_ptr(), mask.len() * 64) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub(crate) fn node_of_page(byte: NonNull<u8>) -> Option<u32> {
+    const NODE_OF_ADDRESS: libc::c_ulong = 3;
+    let mut node: libc::c_int = 0;
+    // SAFETY: the kernel writes only `node`, and checks the address itself.
+    let result = unsafe {
+        libc::syscall(libc::SYS_get_mempolicy, &raw mut node, 0usize, 0usize, byte.as_ptr(), NODE_OF_ADDRESS)
+    };
+    (result == 0).then_some(node as u32)
 }

@@ -7,10 +7,13 @@ use std::sync::Once;
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
-use crate::bind::{MPOL_PREFERRED, node_mask};
+use crate::bind::{MPOL_PREFERRED, node_mask, node_of_page};
 
 /// A private mapping. Pages are taken on first touch.
-pub struct Region(NonNull<[u8]>);
+pub struct Region {
+    bytes: NonNull<[u8]>,
+    node: Option<u32>,
+}
 
 // SAFETY: a region owns its mapping, and only hands out a raw pointer to it.
 unsafe impl Send for Region {}
@@ -48,7 +51,19 @@ impl Region {
             }
         }
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self(NonNull::slice_from_raw_parts(start, len)))
+        Ok(Self { bytes: NonNull::slice_from_raw_parts(start, len), node })
+    }
+
+    /// Says so once if the page of this byte, which has been written, had to come from another node.
+    pub fn warn_if_remote(&self, byte: NonNull<u8>) {
+        static WARNED: Once = Once::new();
+        if let Some(node) = self.node.filter(|_| !WARNED.is_completed())
+            && node_of_page(byte).is_some_and(|found| found != node)
+        {
+            WARNED.call_once(|| {
+                tracing::warn!("node {node} is full, so part of its cache is remote memory; lower --memory")
+            });
+        }
     }
 
     /// Lets go of these pages, so that the next touch gets fresh ones. Whoever else holds them keeps them.
@@ -57,6 +72,9 @@ impl Region {
     /// They must be whole pages of this region, to which no reference exists.
     pub unsafe fn replace_pages(&self, start: NonNull<u8>, len: usize) -> io::Result<()> {
         if len > 0 {
+            // This splits a huge page. Otherwise all of it would stay in use, and no longer show as resident.
+            // SAFETY: the advice leaves the contents alone.
+            let _ = unsafe { madvise(start.as_ptr().cast(), len, Advice::LinuxCold) };
             // SAFETY: the caller's promise; the mapping and its binding to a node stay.
             unsafe { madvise(start.as_ptr().cast(), len, Advice::LinuxDontNeed) }?;
         }
@@ -65,13 +83,13 @@ impl Region {
 
     /// Valid for reads and writes until the region is dropped.
     pub fn bytes(&self) -> NonNull<[u8]> {
-        self.0
+        self.bytes
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and `bytes` promises nothing past this point.
-        let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+        let _ = unsafe { munmap(self.bytes.as_ptr().cast(), self.bytes.len()) };
     }
 }
