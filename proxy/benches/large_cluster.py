@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,9 @@ def info(valkey: Valkey, name: str) -> int:
 
 def ask(node: Proxy, route: str, **fields: Any) -> Any:
     """Waits out indexing and a change of leader."""
-    node.s3.timeout = 600
+    client = replace(node.s3, timeout=600)
     for _ in range(600):
-        reply = node.post(route, {"job": JOB, **fields})
+        reply = client.post(route, {"job": JOB, **fields})
         if reply.status not in (202, 503):
             break
         time.sleep(0.5)
@@ -78,8 +79,8 @@ def traffic(origin: Path, bucket: str, count: int, samples: int) -> str:
     return f"| {count} | {' | '.join(cells)} | {failures} |"
 
 
-def survive(origin: Path, title: str, **definition: Any) -> str:
-    flags = {"memory": "256MiB", "job_memory": "8GiB", "cluster_lease": "20s"}
+def survive(origin: Path, lease: str, title: str, **definition: Any) -> str:
+    flags = {"memory": "256MiB", "job_memory": "8GiB", "cluster_lease": lease}
     with running(origin, 3, **flags) as (cluster, valkey):
         leader, *others = cluster.nodes
         began = time.monotonic()
@@ -106,7 +107,7 @@ def survive(origin: Path, title: str, **definition: Any) -> str:
     return f"| {samples:,} {title} | {' | '.join(cells)} |"
 
 
-def huge_jobs(origin: Path, keys: int, tokens: int) -> None:
+def huge_jobs(origin: Path, keys: int, tokens: int, lease: str) -> None:
     (origin / BUCKET / "tokens").mkdir(parents=True)
     with (origin / BUCKET / "manifest").open("w") as manifest:
         for first in range(0, keys, 1000):
@@ -118,9 +119,9 @@ def huge_jobs(origin: Path, keys: int, tokens: int) -> None:
             file.truncate(2 * TOKENS * tokens // TOKEN_FILES)
     print("\n| Job | Ready, s | Takeover, s | Longest call, ms | Valkey, MiB | A node, MiB |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    print(survive(origin, "keys", bucket=BUCKET, manifest="manifest", sampling="uniform"))
+    print(survive(origin, lease, "keys", bucket=BUCKET, manifest="manifest", sampling="uniform"))
     fields = {"format": "tokens", "length": TOKENS, "dtype": "uint16", "sampling": "stream"}
-    print(survive(origin, "token samples", bucket=BUCKET, prefix="tokens/", **fields))
+    print(survive(origin, lease, "token samples", bucket=BUCKET, prefix="tokens/", **fields))
 
 
 def main() -> None:
@@ -129,6 +130,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=60_000, help="in the job that is read")
     parser.add_argument("--keys", type=int, default=30_000_000, help="0 leaves the huge jobs out")
     parser.add_argument("--tokens", type=int, default=1_000_000_000, help="in samples")
+    parser.add_argument("--lease", default="5s", help="for the huge jobs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="awning-cluster-") as folder:
         origin = Path(folder)
@@ -138,7 +140,7 @@ def main() -> None:
         for count in arguments.nodes:
             print(traffic(origin, bucket, count, arguments.samples))
         if arguments.keys:
-            huge_jobs(origin, arguments.keys, arguments.tokens)
+            huge_jobs(origin, arguments.keys, arguments.tokens, arguments.lease)
 
 
 if __name__ == "__main__":

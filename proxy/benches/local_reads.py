@@ -10,7 +10,6 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
@@ -18,9 +17,10 @@ from statistics import median
 
 import numpy as np
 from comparison import servers
+from comparison.copying import Read, plain_copy
 from comparison.load import Load, gets, record
 from comparison.objects import BUCKET, write_objects
-from comparison.rounds import ratios, spread, turns, two_cores
+from comparison.rounds import give_everyone_reno, ratios, spread, turns, two_cores
 
 import awning
 from harness import KIB, MIB, Keys, Proxy
@@ -30,16 +30,6 @@ KEYS = Keys("bench-access", "bench-secret-key")
 SIZES = {"4 KiB": (4 * KIB, 4096, 256), "110 KiB": (110 * KIB, 2048, 64), "1 MiB": (MIB, 256, 32)}
 """Each one's length, its objects, and the samples in a batch."""
 COPY = "A plain copy"
-
-Read = Callable[[Sequence[int]], object]
-
-
-def plain_copy(data: bytes, size: int, batch: int) -> Read:
-    """One call that gathers the batch from huge pages, so no interpreter stands in its way."""
-    source = np.frombuffer(awning.host_buffer(len(data)), np.uint8).reshape(-1, size)
-    source.reshape(-1)[:] = np.frombuffer(data, np.uint8)
-    target = np.frombuffer(awning.host_buffer(batch * size), np.uint8).reshape(-1, size)
-    return lambda ids: source.take(ids, axis=0, out=target, mode="clip")
 
 
 def timed(
@@ -123,6 +113,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="the length of a round")
     arguments = parser.parse_args()
+    give_everyone_reno()
     arguments.cores = two_cores()
     print("| Sample | Read | Client, µs | Proxy, µs | Both, in plain copies | Times nginx's rate |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")

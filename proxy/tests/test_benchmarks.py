@@ -29,12 +29,27 @@ def test_hits_rewrites_its_table_and_chart(tmp_path):
     small = ["--sizes", "4KiB", "--fewer", "--rounds", 1, "--peers", "nginx-cache", "bare"]
     run = benchmark("hits", *small, "--docs", tmp_path)
     assert page.read_text() == f"before\n<!-- hits -->\n\n{run.stdout}<!-- /hits -->\nafter\n"
-    rows = {row[0]: row[1:] for row in table_rows(run.stdout)}
+    servers, conditions = run.stdout.split("\n**")
+    rows = {row[0]: row[1:] for row in table_rows(servers)}
     nginx = ["nginx, static", "nginx, caching proxy"]
-    assert list(rows) == ["Awning, `/batch`", "Awning", *nginx, "Bare socket loop"]
-    assert all(int(row[0].replace(",", "")) > 0 for row in rows.values())
-    assert rows["nginx, static"][2] == "1.00"
+    assert list(rows) == ["Awning, `/batch`", "Awning", *nginx, "Bare socket loop", "A plain copy"]
+    assert all(int(row[1].replace(",", "")) > 0 for row in rows.values())
+    assert rows["nginx, static"][2:4] == ["1.00", "1.00"]
+    assert [row[0] for row in table_rows(conditions)] == ["TLS 1.3", "1,000 connections"]
     assert "Bare socket loop" in (tmp_path / "img/hits.svg").read_text()
+
+
+def test_local_reads_puts_each_way_beside_a_plain_copy():
+    rows = table_rows(benchmark("local_reads", "--fewer", "--rounds", 1, "--seconds", 0.05).stdout)
+    assert [row[4] == "1.00" for row in rows[::4]] == [True] * 3
+    assert [row[0] for row in rows if "shared" in row[1]] == ["4 KiB", "110 KiB", "1 MiB"]
+
+
+def test_a_large_cluster_survives_its_leader():
+    small = ["--nodes", 3, "--samples", 1500, "--keys", 20_000, "--tokens", 640_000]
+    traffic, jobs = benchmark("large_cluster", *small, "--lease", "2s").stdout.split("\n\n")
+    assert [row[0] for row in table_rows(traffic)] == ["3"]
+    assert [row[0] for row in table_rows(jobs)] == ["20,000 keys", "640,000 token samples"]
 
 
 def test_cold_reads_compares_both_ways():

@@ -90,8 +90,6 @@ int main(int argc, char **argv) {
     struct sockaddr_in address = {AF_INET, htons(atoi(argv[1])), {htonl(INADDR_LOOPBACK)}, {0}};
     int listener = socket(AF_INET, SOCK_STREAM, 0), poller = epoll_create1(0), on = 1;
     setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    // As Awning does on loopback, where a default such as BBR would pace the sends for nothing.
-    setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     if (bind(listener, &address, sizeof address) || listen(listener, 4096)) err(1, "listen");
     epoll_ctl(poller, EPOLL_CTL_ADD, listener, &(struct epoll_event){EPOLLIN, {.ptr = NULL}});
 

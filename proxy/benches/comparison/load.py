@@ -1,6 +1,7 @@
 """Checks a server's answers, then replays the same requests flat out or at a fixed rate."""
 
 import json
+import resource
 import struct
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -65,6 +66,11 @@ def record(client: Client, exchanges: Iterable[Exchange], path: Path) -> Path:
     return path
 
 
+def cpu_of_ended_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 @dataclass(frozen=True)
 class Latency:
     p50_ms: float
@@ -75,6 +81,8 @@ class Latency:
 class Round:
     rate: float
     cpu_rate: float
+    joint_rate: float
+    """Objects for each CPU-second of the server and the client together."""
     latency: Latency
 
 
@@ -88,17 +96,19 @@ class Load:
 
     def flat_out(self) -> Round:
         """Each connection sends a request as soon as it has the last reply."""
-        command = [installed("wrk"), "-t1", f"-c{self.connections}", f"-d{self.seconds}s"]
+        command = ["prlimit", "--nofile=16384", installed("wrk"), "-t1", f"-c{self.connections}"]
+        command += [f"-d{self.seconds}s"]
         command += ["--timeout", "60s", "-s", str(HERE / "replay.lua"), self.server.client.url]
-        before = cpu_seconds(self.server.pid)
+        before, clients_before = cpu_seconds(self.server.pid), cpu_of_ended_children()
         output = subprocess.check_output([*command, "--", self.requests], text=True)
         cpu = cpu_seconds(self.server.pid) - before
+        both = cpu + cpu_of_ended_children() - clients_before
         seen = json.loads(output.splitlines()[-1])
         if seen["errors"] or not seen["requests"]:
             raise SystemExit(f"the requests in {self.requests.name} failed:\n{output}")
         read = seen["requests"] * self.objects_each
         latency = Latency(seen["p50"] / 1000, seen["p99"] / 1000)
-        return Round(read / (seen["microseconds"] / 1e6), read / cpu, latency)
+        return Round(read / (seen["microseconds"] / 1e6), read / cpu, read / both, latency)
 
     def paced(self, rate: float) -> Latency:
         program, port = (

@@ -8,6 +8,8 @@ import tempfile
 from getpass import getuser
 from pathlib import Path
 
+from harness import REPOSITORY
+
 HERE = Path(__file__).parent
 VARNISH_PACKAGES = ["varnish", "libvarnishapi3", "libjemalloc2"]
 
@@ -23,6 +25,14 @@ def compiled(name: str, folder: Path) -> Path:
         source = HERE / f"{name}.c"
         subprocess.run([installed("cc"), "-O2", "-o", folder / name, source], check=True)
     return folder / name
+
+
+def plain_hyper() -> Path:
+    command = ["cargo", "build", "--quiet", "--release", "--locked", "--example", "plain_hyper"]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    return (
+        REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples/plain_hyper"
+    )
 
 
 def varnishd() -> list[str]:

@@ -15,6 +15,7 @@ TITLES = {
     "nginx-cache": "nginx, caching proxy",
     "varnish": "Varnish",
     "minio": "MinIO",
+    "hyper": "hyper alone",
     "bare": "Bare socket loop",
 }
 BASELINE = "nginx"
@@ -22,10 +23,11 @@ COLUMNS = [
     "Objects/s",
     "Per CPU-second",
     "Ratio to nginx (range)",
+    "With the client's CPU",
     "p50 / p99 ms, flat out",
     "p50 / p99 ms, equal load",
 ]
-COLOURS = {"awning": "#0072b2", "batch": "#0072b2", "bare": "#d0d0d0"}
+COLOURS = {"awning": "#0072b2", "batch": "#0072b2", "hyper": "#d0d0d0", "bare": "#d0d0d0"}
 BETWEEN_MARKERS = re.compile(r"(?<=<!-- hits -->\n).*?(?=<!-- /hits -->)", re.DOTALL)
 
 
@@ -51,6 +53,8 @@ class Result:
     objects: int
     series: dict[str, Series]
     equal_load: float = 0
+    copies: list[float] = field(default_factory=list)
+    """Each round's plain copies a CPU-second."""
 
     @property
     def title(self) -> str:
@@ -59,6 +63,12 @@ class Result:
     def ratios(self, name: str) -> list[float]:
         """Objects per CPU-second over nginx's, round by round."""
         return ratios(self.series[name].cpu_rates, self.series[BASELINE].cpu_rates)
+
+    def joint_ratio(self, name: str) -> float:
+        ours, theirs = (
+            [it.joint_rate for it in self.series[who].rounds] for who in (name, BASELINE)
+        )
+        return median(ratios(ours, theirs))
 
 
 def percentiles(latencies: list[Latency]) -> str:
@@ -82,15 +92,31 @@ def table(result: Result) -> str:
             f"{series.rate:,.0f}",
             f"{median(series.cpu_rates):,.0f}",
             spread(result.ratios(name)),
+            f"{result.joint_ratio(name):.2f}",
             percentiles([it.latency for it in series.rounds]),
             percentiles(series.paced),
         ]
         lines.append(f"| {' | '.join(cells)} |")
+    limit = spread(ratios(result.copies, result.series[BASELINE].cpu_rates))
+    lines.append(f"| A plain copy | | {median(result.copies):,.0f} | {limit} | | | |")
     return "\n".join(lines) + "\n"
 
 
-def rewrite(page: Path, results: list[Result]) -> None:
-    tables = "\n".join(map(table, results))
+def conditions_table(conditions: dict[str, list[Result]]) -> str:
+    lines = [
+        "**Awning's ratio to nginx** in other conditions.",
+        "",
+        "| Condition | Size | Ratio (range) | With the client's CPU |",
+        "| --- | --- | ---: | ---: |",
+    ]
+    for title, results in conditions.items():
+        for it in results:
+            figures = f"{spread(it.ratios('awning'))} | {it.joint_ratio('awning'):.2f}"
+            lines.append(f"| {title} | {it.title} | {figures} |")
+    return "\n".join(lines) + "\n"
+
+
+def rewrite(page: Path, tables: str) -> None:
     text, count = BETWEEN_MARKERS.subn(lambda _: f"\n{tables}\n", page.read_text())
     if count != 1:
         raise SystemExit(f"{page} needs one <!-- hits --> line, and <!-- /hits --> after it")

@@ -1,11 +1,24 @@
 """Interleaved rounds, which share a machine's drift fairly between the contestants."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+from harness.network import ip_program, isolated
+
 T = TypeVar("T")
+CONGESTION = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+
+
+def give_everyone_reno() -> None:
+    """Awning picks Reno on loopback. So this program starts again, where that is the default."""
+    if CONGESTION.read_text().strip() != "reno":
+        prepare = f'{ip_program()} link set lo up && echo reno >{CONGESTION} && exec "$@"'
+        command = [*isolated(), "sh", "-c", prepare, "sh", *sys.orig_argv]
+        os.execvp(command[0], command)
 
 
 def two_cores() -> tuple[int, int]:

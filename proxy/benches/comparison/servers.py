@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import Client, Minio, free_port, wait_until
+from harness.tls import Certificate
 
 from .objects import BUCKET, Objects
-from .programs import compiled, installed, varnishd
+from .programs import compiled, installed, plain_hyper, varnishd
 
 NGINX = """
 daemon off;
@@ -37,11 +38,12 @@ http {{
     uwsgi_temp_path temp;
     proxy_cache_path cache keys_zone=objects:16m inactive=1h use_temp_path=off;
     server {{
-        listen 127.0.0.1:{port};
+        listen 127.0.0.1:{port} backlog=4096{tls};
         location / {{ {location} }}
     }}
 }}
 """
+NGINX_TLS = ' ssl; ssl_protocols TLSv1.3; ssl_certificate "{cert}"; ssl_certificate_key "{key}"'
 # Varnish writes about thirty log records for each hit into shared memory, unless they are masked.
 VARNISH_RECORDS = (
     "Begin End Timestamp ReqStart ReqMethod ReqURL ReqProtocol ReqHeader ReqUnset ReqAcct Hit "
@@ -79,18 +81,21 @@ def running(command: Sequence[object], port: int) -> Iterator[Server]:
 
 
 @contextmanager
-def nginx(folder: Path, location: str) -> Iterator[Server]:
+def nginx(folder: Path, location: str, tls: Certificate | None = None) -> Iterator[Server]:
     folder.mkdir()
     port, config = free_port(), folder / "nginx.conf"
     user = "user root;" if os.geteuid() == 0 else ""
-    config.write_text(NGINX.format(user=user, port=port, location=location))
+    secure = NGINX_TLS.format(cert=tls.cert, key=tls.key) if tls else ""
+    config.write_text(NGINX.format(user=user, port=port, location=location, tls=secure))
     with running([installed("nginx"), "-e", "stderr", "-p", folder, "-c", config], port) as server:
-        yield server
+        yield Server(server.pid, Client(f"https://127.0.0.1:{port}", ca=tls.ca)) if tls else server
 
 
 @contextmanager
-def nginx_static(folder: Path, objects: Objects) -> Iterator[Server]:
-    with nginx(folder, f'root "{objects.root}";') as server:
+def nginx_static(
+    folder: Path, objects: Objects, tls: Certificate | None = None
+) -> Iterator[Server]:
+    with nginx(folder, f'root "{objects.root}";', tls) as server:
         yield server
 
 
@@ -127,4 +132,11 @@ def minio(folder: Path, objects: Objects) -> Iterator[Server]:
 def bare(folder: Path, objects: Objects) -> Iterator[Server]:
     port, count = free_port(), len(objects.every_key())
     with running([compiled("bare", folder), port, objects.root / BUCKET, count], port) as server:
+        yield server
+
+
+@contextmanager
+def hyper(objects: Objects) -> Iterator[Server]:
+    port, count = free_port(), len(objects.every_key())
+    with running([plain_hyper(), port, objects.root / BUCKET, count], port) as server:
         yield server

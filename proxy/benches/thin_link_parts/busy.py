@@ -1,6 +1,7 @@
 """How busy `auto` and `stream` keep a trainer, and how much of the link they use."""
 
 from dataclasses import replace
+from typing import Any
 
 import awning
 from harness import KIB, Proxy
@@ -31,7 +32,7 @@ def row(layout: str, link: float, sampling: str, workers: int, epochs: int) -> s
             dataset = awning.Dataset(URL, client=client)
         else:
             dataset = awning.TokenDataset(URL, SIZE // 2, dtype="uint16", client=client)
-        options = {"sampling": sampling, "num_workers": workers, "collate_fn": len}
+        options: dict[str, Any] = {"sampling": sampling, "num_workers": workers, "collate_fn": len}
         with awning.DataLoader(dataset, BATCH, **options) as loader:
             before, trainer, distinct = origin.counts(), Accelerator(PACE), 0
             busy = []

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
+from typing import Any
 
 import torch
 from accuracy_matrix.learner import Learner
@@ -40,7 +41,7 @@ def train(task: Task, sampling: str, pace: int, steps: int, seed: int) -> Outcom
         awning.Client(proxy.url) as client,
     ):
         dataset = awning.Dataset("s3://data/", client=client)
-        options = {"sampling": sampling, "seed": seed, "collate_fn": list}
+        options: dict[str, Any] = {"sampling": sampling, "seed": seed, "collate_fn": list}
         with awning.DataLoader(dataset, task.batch, **options) as loader:
             learner, trainer = Learner(task, seed, steps), Accelerator(pace)
             for batch in islice(chain.from_iterable(repeat(loader)), steps):

@@ -79,7 +79,8 @@ def _pin(memory: memoryview) -> Any:
     """Lock memory that exists already, for as long as a tensor uses it."""
     import torch
 
-    runtime, address = torch.cuda.cudart(), address_of(memory)
+    runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+    address = address_of(memory)
     torch.cuda.check_error(runtime.cudaHostRegister(address, len(memory), 0))
     # The mapping is an argument so that it outlives the call.
     unlock = weakref.finalize(memory, lambda _: runtime.cudaHostUnregister(address), memory.obj)

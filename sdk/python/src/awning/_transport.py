@@ -67,7 +67,7 @@ class _UnixConnection(HTTPConnection):
         self._descriptor = descriptor
 
     def send(self, data: Any) -> None:
-        if self.sock is None and self._descriptor is not None:
+        if self._descriptor is not None and not self.sock:
             self.connect()
             socket.send_fds(self.sock, [data[:1]], [self._descriptor])
             data = data[1:]
