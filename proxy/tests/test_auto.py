@@ -87,14 +87,16 @@ def test_what_was_handed_out_outlasts_a_crash_with_or_without_state(serve, cloud
     assert not set(whole[3000:]) & set(drawn)
 
 
-def test_the_nodes_of_a_cluster_deal_one_plan_and_keep_it_when_the_leader_dies(cloud, tmp_path):
+def test_a_cluster_repeats_for_waits_on_any_node_and_keeps_the_plan_when_the_leader_dies(
+    cloud, tmp_path
+):
     origin = cloud(OBJECTS, THIN)
     with Valkey(tmp_path) as valkey, Cluster(origin, valkey.url, memory=MEMORY) as cluster:
         leader, other = cluster.grow(2)
         define(leader)
-        drawn = read(leader, until=3000)
+        drawn = read(other, until=3000)
         assert len(set(drawn)) < 3000
-        drawn += plan(other, start=3000, count=500)["ids"]
-        assert plan(leader, count=3500)["ids"] == drawn
+        drawn += plan(leader, start=3000, count=500)["ids"]
+        assert plan(other, count=3500)["ids"] == drawn
         leader.stop()
         assert plan(other)["ids"][:3500] == drawn

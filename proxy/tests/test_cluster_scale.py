@@ -89,6 +89,21 @@ def test_a_job_expires_only_once_it_is_idle_on_every_node(root, tmp_path):
         wait_until(lambda: not any(entry(node, job) for node in cluster.nodes), "the job to go")
 
 
+def test_the_job_that_gives_way_is_not_one_that_another_node_reads(root, tmp_path):
+    bucket = lay_out(root, numbered(20))
+    with pooled(root, tmp_path, 2, max_jobs=2) as cluster:
+        leader, reader = cluster.nodes
+        for name in ("dataset:read", "dataset:idle"):
+            leader.post("/job", {"job": name, "bucket": bucket}).ok()
+        time.sleep(0.5)
+        reader.post("/batch", {"job": "dataset:read", "ids": [0]}).ok()
+        leader.post("/job", {"job": "new", "bucket": bucket}).ok()
+        assert leader.post("/stats", {"job": "dataset:read"}).status == 200
+        wait_until(
+            lambda: leader.post("/stats", {"job": "dataset:idle"}).status == 404, "the job to go"
+        )
+
+
 def test_moving_the_slot_keeps_the_state_whole(root, tmp_path):
     with sharded(tmp_path) as shards:
         slot = int(shards[0].call("CLUSTER", "KEYSLOT", "{awning}:"))

@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_wide_link_makes_no_repeats_even_after_a_short_stall() {
-        let looks = run(true, 100, |look| if (50..52).contains(&look) { 0.0 } else { 2.0 });
+        let looks = run(true, 100, |look| if (50..54).contains(&look) { 0.0 } else { 2.0 });
         assert!(looks.iter().any(|&(_, busy)| busy < 1.0) && looks.iter().all(|&(rate, _)| rate == 1.0));
     }
 

@@ -144,7 +144,7 @@ pub struct Draws {
 }
 
 /// How a job's reads have fared. The `pacing` interface describes this and the next two.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Pace {
     pub seconds: f64,
     pub drawn: u64,

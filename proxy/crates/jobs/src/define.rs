@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use awning_core::{Error, Result, blocking, spawn, to_the_end};
 use awning_reader::Reader;
 use awning_tiers::Tiers;
+use futures::future::join_all;
 
 use crate::api::{Format, JobReply, JobRequest};
 use crate::dataset::{Dataset, KeyList};
@@ -16,9 +17,10 @@ use crate::job::{Definition, Identity, Job, Sampling, names_holder};
 use crate::journal::Journal;
 use crate::listed::Wanted;
 use crate::replica::Replicas;
+use crate::room::note_use_elsewhere;
 use crate::sampler::Samplers;
 use crate::table::{Existing, Pending};
-use crate::{Caller, JobTable};
+use crate::{Caller, JobTable, Peers};
 
 const MAX_NAME: usize = 200;
 
@@ -29,6 +31,7 @@ pub(crate) struct Definer {
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) reader: Arc<Reader>,
+    pub(crate) peers: Option<Arc<dyn Peers>>,
     pub(crate) indexer: Indexer,
 }
 
@@ -104,6 +107,7 @@ impl Definer {
             let (this, own) = (self.clone(), pending.clone());
             let work = async move {
                 let job = Arc::new(this.make(request, sampling, parent, &own, is_confined).await?);
+                this.find_out_which_are_used(&job).await;
                 this.journal.store_new(&job, || this.table.admit(&job, &own, &this.tiers)).await.map(|()| job)
             };
             // The inner task turns a panic into an outcome, or the job would be pending for ever.
@@ -112,6 +116,15 @@ impl Definer {
                 drop(indexing);
             });
         })
+    }
+
+    /// Before one of them has to give way to the new job.
+    async fn find_out_which_are_used(&self, new: &Arc<Job>) {
+        let Some(peers) = self.peers.as_deref() else { return };
+        if !self.table.has_room_for(new, &self.tiers) {
+            let jobs = self.table.all().to_vec();
+            join_all(jobs.iter().map(|job| note_use_elsewhere(job, peers, &self.table.clock))).await;
+        }
     }
 
     async fn make(

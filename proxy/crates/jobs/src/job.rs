@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::dataset::Dataset;
+use crate::paces::Paces;
 use crate::saved::{Saved, count_stretches};
 use crate::tally::Tally;
 
@@ -101,6 +102,7 @@ pub(crate) struct Job {
     pub(crate) dataset: Arc<Dataset>,
     pub(crate) facts: Facts,
     pub(crate) tally: Tally,
+    pub(crate) paces: Mutex<Paces>,
     pub(crate) saved: Mutex<Saved>,
     /// What one sample costs the cache.
     pub(crate) sample_cost: AtomicU64,
@@ -133,6 +135,7 @@ impl Job {
             sampling,
             facts: Facts::new(shape, groups),
             tally,
+            paces: Mutex::default(),
             saved: Mutex::default(),
             sample_cost: dataset.sample_cost.into(),
             reads_directly: false.into(),

@@ -26,12 +26,13 @@ use crate::pace::Pacer;
 use crate::plan::{Planner, deal_to_follow};
 use crate::replica::Replicas;
 use crate::report::{Reporter, count_losses};
+use crate::room::note_use_elsewhere;
 use crate::sampler::Samplers;
 use crate::stored::Loader;
 use crate::table::unknown_job;
 use crate::{
-    BatchRequest, Caller, Document, Holdings, ItemLog, JobName, JobStatus, JobTable, Leadership, Peers,
-    Policies, ReleaseRequest, Request, holdings, ranking, remote,
+    BatchRequest, Caller, Document, Holdings, ItemLog, JobName, JobStatus, JobTable, Leadership, NodePace,
+    Peers, Policies, ReleaseRequest, Request, holdings, ranking, remote,
 };
 
 pub struct Config {
@@ -93,6 +94,7 @@ impl Jobs {
             samplers: samplers.clone(),
             tiers: tiers.clone(),
             reader: reader.clone(),
+            peers: peers.clone(),
             indexer: Indexer::new(reader.clone(), tiers.clone(), table.limits.memory / 4, index_logs),
         });
         let pacer = Arc::new(Pacer {
@@ -100,6 +102,7 @@ impl Jobs {
             samplers: samplers.clone(),
             reader: reader.clone(),
             tiers: tiers.clone(),
+            peers: peers.clone(),
         });
         let planner = Arc::new(Planner {
             table: table.clone(),
@@ -251,8 +254,9 @@ impl Jobs {
                 if !leadership.is_leased() || !leadership.known_leader(&job.log).is_some_and(|it| it.is_me) {
                     continue;
                 }
-                let Some(idle) = peers.idle_time(&job.name).await else { continue };
-                job.tally.touch(job.tally.used_at().max(table.clock.now().saturating_sub(idle)));
+                if !note_use_elsewhere(&job, &**peers, &table.clock).await {
+                    continue;
+                }
             }
             if is_overdue(&job) && table.find(&job.name).is_some_and(|current| Arc::ptr_eq(&current, &job)) {
                 tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
@@ -341,6 +345,10 @@ impl Jobs {
 
     pub fn idle_time(&self, name: &str) -> Option<Time> {
         self.table.find(name).map(|job| self.table.clock.now().saturating_sub(job.tally.used_at()))
+    }
+
+    pub fn pace_for_peer(&self, name: &str) -> Result<NodePace> {
+        Ok(self.planner.pacer.here(&*self.find(name)?))
     }
 
     pub async fn holdings_for_peer(&self, name: &str) -> Result<Holdings> {

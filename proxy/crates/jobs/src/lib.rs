@@ -23,6 +23,7 @@ mod journal;
 mod leases;
 mod listed;
 mod pace;
+mod paces;
 mod placing;
 mod plan;
 mod ports;
@@ -46,7 +47,7 @@ pub use api::{BatchRequest, Caller, Document, JobName, Place, ReleaseRequest, Re
 pub use batch::ItemLog;
 pub use jobs::{Config, Jobs};
 pub use placing::Placer;
-pub use ports::{Holdings, Homes, Leader, Leadership, Peers, Policies};
+pub use ports::{Holdings, Homes, Leader, Leadership, NodePace, Peers, Policies};
 pub use status::JobStatus;
 pub use table::{JobTable, Limits};
 pub use tally::Counts;

@@ -9,17 +9,18 @@ use awning_reader::Reader;
 use awning_sampling::{Plan, StretchRequest, Stretches};
 use awning_tiers::Tiers;
 
-use crate::JobTable;
 use crate::api::PlanRequest;
 use crate::job::Job;
 use crate::sampler::Samplers;
 use crate::shares::Company;
+use crate::{JobTable, NodePace, Peers};
 
 pub(crate) struct Pacer {
     pub(crate) table: Arc<JobTable>,
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) reader: Arc<Reader>,
     pub(crate) tiers: Arc<Tiers>,
+    pub(crate) peers: Option<Arc<dyn Peers>>,
 }
 
 impl Pacer {
@@ -35,6 +36,10 @@ impl Pacer {
         }
         // A snapshot must not find a stretch in the plan that the job's history lacks.
         let ownership = self.table.own(&job.log).await;
+        if until <= plan.made() {
+            return Ok(());
+        }
+        let (fit, pace) = self.everywhere(job).await;
         let (this, job, plan, known) = (self.clone(), job.clone(), plan.clone(), request.stretches.clone());
         blocking(move || {
             let _ownership = ownership;
@@ -45,28 +50,38 @@ impl Pacer {
                 let taken = known.and_then(|known| job.facts.catch_up(&plan, 0, known));
                 taken.map_err(|why| Error::invalid(format!("with these stretches, the plan {why}")))?;
             }
-            let request = StretchRequest { until, world, fit: this.fit(&job), pace: this.pace(&job) };
+            let request = StretchRequest { until, world, fit, pace };
             job.facts.extend(&plan, &request, &this.samplers.of_job(&job));
             Ok(())
         })
         .await
     }
 
-    /// It counts only this node's memory, so that no stretch waits for a peer.
-    fn fit(&self, job: &Job) -> u32 {
-        let company = Company::of(job, self.table.claims.awake(), &self.table.clock);
-        let share = company.share(self.tiers.memory_capacity());
-        (share as f64 / job.size().max(1) as f64 * job.dataset.len() as f64) as u32
+    /// The fit and the pace of all nodes together.
+    async fn everywhere(&self, job: &Job) -> (u32, Pace) {
+        let mut nodes = match &self.peers {
+            Some(peers) => peers.paces(&job.name).await,
+            None => Vec::new(),
+        };
+        let own = self.here(job);
+        let seconds = own.pace.seconds;
+        nodes.push((String::new(), own));
+        let fit = nodes.iter().map(|(_, node)| node.fit).fold(0, u32::saturating_add);
+        (fit, job.paces.lock().join(seconds, nodes.into_iter().map(|(id, node)| (id, node.pace))))
     }
 
-    fn pace(&self, job: &Job) -> Pace {
+    pub(crate) fn here(&self, job: &Job) -> NodePace {
+        let company = Company::of(job, self.table.claims.awake(), &self.table.clock);
+        let share = company.share(self.tiers.memory_capacity());
+        let fit = (share as f64 / job.size().max(1) as f64 * job.dataset.len() as f64) as u32;
         let (ordered, arrived) = self.reader.count_prefetches(&job.tally.account);
-        Pace {
+        let pace = Pace {
             seconds: Duration::from_nanos(self.table.clock.now()).as_secs_f64(),
             drawn: job.tally.all_reads(),
             stalled: job.tally.stalled().as_secs_f64(),
             ordered,
             arrived,
-        }
+        };
+        NodePace { pace, fit }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use awning_core::log::Stamp;
-use awning_core::policy::{Fault, GroupId, Policy, SampleId, StoredPolicies};
+use awning_core::policy::{Fault, GroupId, Pace, Policy, SampleId, StoredPolicies};
 use awning_core::{Result, Time};
 use awning_reader::PeerAnswer;
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,14 @@ pub struct Holdings {
     pub(crate) memory: u64,
 }
 
+/// How a job's reads have fared on one node. Peers exchange it, so its fields' order is a format.
+#[derive(Serialize, Deserialize)]
+pub struct NodePace {
+    pub(crate) pace: Pace,
+    /// How many of the job's samples that node's memory holds.
+    pub(crate) fit: u32,
+}
+
 /// Numbers the homes, so that a rank and a sample have the same number if they share one.
 pub struct Homes {
     pub of_ranks: Vec<Option<u32>>,
@@ -93,6 +101,9 @@ pub trait Peers: Send + Sync {
 
     /// Of the nodes that answer.
     async fn holdings(&self, job: &str) -> Vec<Holdings>;
+
+    /// Of the nodes that answer, each with its id.
+    async fn paces(&self, job: &str) -> Vec<(String, NodePace)>;
 
     /// Since the job was last used on any of them. `None` unless all answer.
     async fn idle_time(&self, job: &str) -> Option<Time>;

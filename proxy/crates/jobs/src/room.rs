@@ -6,12 +6,20 @@ use std::time::Duration;
 
 use awning_core::Clock;
 
+use crate::Peers;
 use crate::job::Job;
 
 /// A job that has been idle for this long stops holding the cache even if it is alone, and gives way.
 pub(crate) const IDLE: Duration = Duration::from_secs(600);
 /// Closed jobs are kept for their counts, and for runs that resume.
 const KEPT_CLOSED: usize = 64;
+
+/// A job that is idle here may be read through other nodes. Says whether all of them answered.
+pub(crate) async fn note_use_elsewhere(job: &Job, peers: &dyn Peers, clock: &Clock) -> bool {
+    let Some(idle) = peers.idle_time(&job.name).await else { return false };
+    job.tally.touch(job.tally.used_at().max(clock.now().saturating_sub(idle)));
+    true
+}
 
 /// The position among `others` of the job to forget. `weight` is what a job takes of the limit that is short.
 pub(crate) fn giving_way(

@@ -285,6 +285,14 @@ impl JobTable {
         self.pending.lock().remove(name).is_some()
     }
 
+    /// Whether no other job would have to give way to it.
+    pub(crate) fn has_room_for(&self, job: &Arc<Job>, tiers: &Tiers) -> bool {
+        let jobs = self.all();
+        let others = jobs.iter().filter(|other| other.name != job.name);
+        others.clone().count() < self.limits.jobs
+            && self.memory(others.chain([job])) + tiers.policy_memory() <= self.limits.memory
+    }
+
     /// Puts a job that has been indexed in place of any old one. Others may give way if it needs their room.
     pub(crate) fn admit(&self, job: &Arc<Job>, pending: &Arc<Pending>, tiers: &Tiers) -> Result<()> {
         let mut table = self.pending.lock();

@@ -119,6 +119,7 @@ async fn answer_other(node: &Node, call: Call<'_>, message: &Bytes) -> Reply {
             return (reply(Ok(bytes.is_some())), bytes.map(Chunk::from));
         }
         Call::Idle { job } => reply(Ok(node.jobs.idle_time(job))),
+        Call::Pace { job } => reply(node.jobs.pace_for_peer(job)),
         Call::Status => reply(Ok(node_status(&node.tiers))),
     };
     (outcome, None)

@@ -86,6 +86,10 @@ pub(crate) enum Call<'a> {
     Idle {
         job: &'a str,
     },
+    /// Gives a `NodePace`.
+    Pace {
+        job: &'a str,
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use awning_cluster::{Cluster, Lane, Peer, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
-use awning_jobs::{Holdings, Homes, Leader, Leadership, Place};
+use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place};
 use awning_reader::{Need, PeerAnswer, PeerData};
 use awning_tiers::partition_of;
 use futures::FutureExt;
@@ -151,6 +151,11 @@ impl awning_jobs::Peers for Peers {
 
     async fn holdings(&self, job: &str) -> Vec<Holdings> {
         self.ask_all(&Call::Holdings { job }).await.into_iter().map(|(_, holdings)| holdings).collect()
+    }
+
+    async fn paces(&self, job: &str) -> Vec<(String, NodePace)> {
+        let answers = self.ask_all(&Call::Pace { job }).await;
+        answers.into_iter().map(|(peer, pace)| (peer.member.id.clone(), pace)).collect()
     }
 
     async fn idle_time(&self, job: &str) -> Option<Time> {

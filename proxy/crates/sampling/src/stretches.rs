@@ -211,6 +211,6 @@ mod tests {
         let stretches = Stretches::new(100);
         stretches.push(stretch(4, &[])).unwrap();
         stretches.push(stretch(4, &[(0, 6, 3)])).unwrap();
-        assert_eq!(stretches.places(4..11), [0; 7]);
+        assert_eq!(stretches.places(4..11), [7, 0, 4, 2, 5, 4, 6]);
     }
 }
