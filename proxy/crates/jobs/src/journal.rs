@@ -218,12 +218,14 @@ impl Journal {
         if self.check().is_err() {
             return;
         }
-        let orphans = std::mem::take(&mut *self.table.orphans.lock());
+        let orphans = self.table.orphans.lock().clone();
         for log in orphans {
             let ownership = self.table.own(&log).await;
             if self.table.with_log(&log).is_none() {
                 let _ = self.remove(&ownership, &log, Writer::Anyone).await;
             }
+            // Only now, or a request could have loaded the job from its log again.
+            self.table.orphans.lock().retain(|other| *other != log);
         }
         let jobs = self.table.all().to_vec();
         let due = jobs.iter().filter(|job| self.logs.is_some() && job.has_unsaved() && self.has_lead(job));

@@ -56,7 +56,8 @@ impl Replicas {
         match self.table.job(caller, name, fingerprint) {
             Err(error)
                 if self.shared().is_some()
-                    && matches!(error.kind(), ErrorKind::Missing | ErrorKind::Conflict) =>
+                    && matches!(error.kind(), ErrorKind::Missing | ErrorKind::Conflict)
+                    && !self.table.orphans.lock().contains(&log_name(name)) =>
             {
                 Box::pin(self.sync(&log_name(name))).await?;
                 self.table.job(caller, name, fingerprint)
