@@ -8,7 +8,7 @@ use awning_formats::tar::{INDEX_SUFFIX, Rules, choose_shards, index_key};
 use awning_formats::{choose_files, is_litter, parquet, tokens};
 use awning_origin::Endpoint;
 
-use super::{Args, Format};
+use super::args::{Args, Format};
 
 /// How many keys are listed at most, and how many if the user has given their count.
 const MOST_KEYS: usize = 2_000_000;

@@ -10,9 +10,9 @@ use awning_formats::tar::{Rules, scan};
 use awning_formats::{Layout, group_aim};
 use awning_sim::{Dataset, Sharding};
 
+use super::args::{Args, Format};
 use super::listing::Listing;
 use super::probe::Probe;
-use super::{Args, Format};
 
 const FILES: usize = 4;
 

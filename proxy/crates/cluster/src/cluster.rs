@@ -39,7 +39,7 @@ pub trait Cache: Send + Sync {
     fn distrust(&self);
     /// No write will be acknowledged without its knowledge before this time.
     fn trust_until(&self, until: Instant);
-    /// Has the peer call [`Cluster::piece`].
+    /// Has the peer call [`load_piece`](crate::load_piece).
     fn ask_for_piece(&self, peer: &Arc<Peer>, log: &str, piece: Piece) -> BoxFuture<'static, Option<Bytes>>;
 }
 

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use redis::{FromRedisValue, Script, ScriptInvocation};
 
 use crate::member::{PROTOCOL, token};
+use crate::transfer::{join_frame, stage, unstage};
 use crate::valkey::{invoke, script};
 use crate::{Cluster, Error, Peer, split_frame};
 
@@ -80,7 +81,7 @@ impl Cluster {
     async fn join_frames(&self, name: &str, stored: Vec<Vec<u8>>) -> Result<Option<Vec<Bytes>>, Error> {
         let mut frames = Vec::new();
         for stored in stored {
-            let Some(frame) = self.join_frame(name, stored).await? else { return Ok(None) };
+            let Some(frame) = join_frame(self, name, stored).await? else { return Ok(None) };
             frames.push(frame);
         }
         Ok(Some(frames))
@@ -116,7 +117,7 @@ impl Cluster {
         stored.iter().for_each(|frame| _ = call.arg(&frame[..]));
         let write = async {
             for (piece, bytes) in &pieces {
-                self.stage(name, *piece, bytes).await?;
+                stage(self, name, *piece, bytes).await?;
             }
             match self.run_long::<(String, String)>(&call).await? {
                 (era, why) if era.is_empty() => {
@@ -129,7 +130,7 @@ impl Cluster {
         let written = write.await;
         // A seed that lost a race shares its pieces with one that may be about to commit.
         if written.is_err() && mode != "seed" {
-            self.unstage(name, &names).await;
+            unstage(self, name, &names).await;
         }
         written
     }

@@ -5,19 +5,14 @@
 //! who else is a member, so nodes whose views differ still never wait for each other in a ring.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use awning_core::key_hash;
 use bytes::Bytes;
-use metrics::counter;
 use parking_lot::Mutex;
-use redis::Script;
 use tokio::sync::OnceCell;
 
-use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Piece};
-
-static PIECE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/piece.lua")));
+use crate::Piece;
 
 const CHILDREN: usize = 4;
 /// The latest pieces are kept for the children, up to this many bytes and this many pieces.
@@ -41,7 +36,7 @@ type Slot = Arc<OnceCell<Bytes>>;
 pub(crate) struct Recent(Mutex<VecDeque<(Piece, Slot)>>);
 
 impl Recent {
-    fn slot(&self, piece: Piece) -> Slot {
+    pub(crate) fn slot(&self, piece: Piece) -> Slot {
         let mut recent = self.0.lock();
         if let Some((_, slot)) = recent.iter().rfind(|(known, _)| *known == piece) {
             return slot.clone();
@@ -54,38 +49,6 @@ impl Recent {
         let slot = Slot::default();
         recent.push_back((piece, slot.clone()));
         slot
-    }
-}
-
-impl Cluster {
-    /// For this node, or for a child. `None` if Valkey does not have it.
-    pub async fn piece(&self, log: &str, piece: Piece) -> Result<Option<Bytes>, Error> {
-        // Logs that share a piece have different trees, so each must wait only for its own request.
-        let slot = self.recent.slot(piece.within(log));
-        let fetch = async || self.fetch_piece(log, piece).await.map_err(Some)?.ok_or(None);
-        match slot.get_or_try_init(fetch).await {
-            Ok(bytes) => Ok(Some(bytes.clone())),
-            Err(error) => error.map_or(Ok(None), Err),
-        }
-    }
-
-    async fn fetch_piece(&self, log: &str, piece: Piece) -> Result<Option<Bytes>, Error> {
-        let view = self.view.load_full();
-        let ids: Vec<_> = view.nodes.iter().map(|peer| peer.member.id.as_str()).collect();
-        let is_sound = |bytes: &Bytes| Piece::of(bytes) == piece;
-        if let Some((me, cache)) = view.nodes.iter().position(|peer| peer.is_me).zip(self.cache.get()) {
-            for ancestor in ancestors(&ids, me, log) {
-                if let Some(bytes) =
-                    cache.ask_for_piece(&view.nodes[ancestor], log, piece).await.filter(is_sound)
-                {
-                    counter!(RECEIVED, "from" => "peer").increment(bytes.len() as u64);
-                    return Ok(Some(bytes));
-                }
-            }
-        }
-        let bytes: Option<Vec<u8>> = self.run_long(invoke(&PIECE).arg(log).arg(piece.name())).await?;
-        counter!(RECEIVED, "from" => "valkey").increment(bytes.as_ref().map_or(0, |it| it.len() as u64));
-        Ok(bytes.map(Bytes::from).filter(is_sound))
     }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use awning_cluster::{Lane, Outlet, Peer, Piece, RELAYED};
+use awning_cluster::{Lane, Outlet, Peer, Piece, RELAYED, load_piece};
 use awning_core::log::{decode, encode};
 use awning_core::{ObjectName, Result, Version};
 use awning_jobs::{Caller, Document, Request, Route};
@@ -112,7 +112,7 @@ async fn answer_other(node: &Node, call: Call<'_>, message: &Bytes) -> Reply {
         Call::Scores { bucket, scores } => reply(node.jobs.take_scores(bucket, scores).await),
         Call::Piece { log, piece } => {
             let bytes = match &node.peers {
-                Some(peers) => peers.cluster.piece(log, piece).await.ok().flatten(),
+                Some(peers) => load_piece(&peers.cluster, log, piece).await.ok().flatten(),
                 None => None,
             };
             counter!(RELAYED).increment(bytes.as_ref().map_or(0, |it| it.len() as u64));

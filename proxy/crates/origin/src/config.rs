@@ -1,7 +1,11 @@
 //! What names an origin, and why one cannot be opened.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// The settings that only one kind of store has, such as its credentials.
+pub type Options = BTreeMap<String, String>;
 
 #[derive(Clone)]
 pub struct Config {

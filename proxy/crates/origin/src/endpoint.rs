@@ -11,7 +11,7 @@ use crate::hub::Hub;
 use crate::meters::Meters;
 use crate::quirks::Quirks;
 use crate::remote::Remote;
-use crate::scope::Scope;
+use crate::scope::{Scope, Unscoped};
 use crate::{Config, OpenError, PassThrough, Request, Response};
 
 pub(crate) enum Kind {
@@ -73,8 +73,10 @@ impl Endpoint {
         self.meters.note(outcome.as_ref().err());
         outcome
     }
+}
 
-    pub(crate) async fn send_as_is(&self, mut request: Request) -> Result<Response> {
+impl Unscoped for Endpoint {
+    async fn send_as_is(&self, mut request: Request) -> Result<Response> {
         if matches!(request.op, Op::GetObject | Op::HeadObject) {
             self.quirks.adapt(&mut request);
         }

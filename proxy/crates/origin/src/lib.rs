@@ -23,10 +23,10 @@ mod scope;
 pub mod xml;
 
 pub use awning_core::origin::ByteStream;
-pub use config::{Addressing, Config, OpenError};
+pub use config::{Addressing, Config, OpenError, Options};
 pub use endpoint::Endpoint;
 pub use message::{PassThrough, Payload, Request, Response, Trailer, copy_source};
 pub use meters::BucketStatus;
-pub use mount::{Mount, Options};
+pub use mount::Mount;
 pub use origins::Origins;
 pub use remote::{HttpClient, http_client, tls_client, tls_provider};

@@ -10,7 +10,7 @@ use metrics::{Counter, Gauge, Unit, counter, describe_counter, describe_gauge, g
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{Mount, Response};
+use crate::Response;
 
 /// One origin's. All origins add to the same totals.
 pub(crate) struct Meters {
@@ -76,10 +76,10 @@ impl Meters {
         self.own.get_or_init(|| own);
     }
 
-    pub(crate) fn status(&self, mount: &Mount) -> Option<BucketStatus> {
+    pub(crate) fn status(&self, name: &str, url: &str) -> Option<BucketStatus> {
         let own = self.own.get()?;
         let error = own.is_failing.load(Relaxed).then(|| own.last_failure.lock().clone());
-        Some(BucketStatus { name: mount.name.clone(), url: mount.url.clone(), error })
+        Some(BucketStatus { name: name.to_owned(), url: url.to_owned(), error })
     }
 
     pub(crate) fn count_request(&self, op: Op) {

@@ -1,6 +1,5 @@
 //! A bucket that has an origin of its own.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use awning_core::check_confined;
@@ -13,10 +12,7 @@ use crate::location::Location;
 use crate::meters::Meters;
 use crate::remote::Remote;
 use crate::scope::Scope;
-use crate::{Config, Endpoint, OpenError};
-
-/// The settings that only one kind of store has, such as its credentials.
-pub type Options = BTreeMap<String, String>;
+use crate::{Config, Endpoint, OpenError, Options};
 
 pub struct Mount {
     pub name: String,

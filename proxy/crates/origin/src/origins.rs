@@ -55,7 +55,11 @@ impl Origins {
     }
 
     pub fn statuses(&self) -> Vec<BucketStatus> {
-        self.mounts.load().values().filter_map(|mount| mount.endpoint.meters.status(mount)).collect()
+        self.mounts
+            .load()
+            .values()
+            .filter_map(|mount| mount.endpoint.meters.status(&mount.name, &mount.url))
+            .collect()
     }
 
     fn of(&self, bucket: &str) -> Result<Chosen<'_>> {

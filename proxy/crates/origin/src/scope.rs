@@ -7,13 +7,18 @@ use http::{HeaderValue, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use crate::xml::{self, Writer};
-use crate::{Endpoint, Request, Response, copy_source};
+use crate::{Request, Response, copy_source};
 
 const DELETES_AT_ONCE: usize = 32;
 /// The parameters of a listing that are keys, beside its prefix.
 const MARKERS: [&str; 3] = ["start-after", "marker", "key-marker"];
 /// The elements of a reply that are keys, or the beginnings of keys.
 const KEYS: [&str; 7] = ["Key", "Prefix", "StartAfter", "Marker", "NextMarker", "KeyMarker", "NextKeyMarker"];
+
+/// The store behind a scope, which takes its own names of buckets and keys.
+pub(crate) trait Unscoped: Sync {
+    fn send_as_is(&self, request: Request) -> impl Future<Output = Result<Response>> + Send;
+}
 
 pub(crate) struct Scope {
     /// As clients know it.
@@ -28,11 +33,11 @@ fn is_listing(op: Op) -> bool {
 }
 
 impl Scope {
-    pub(crate) async fn send(&self, endpoint: &Endpoint, request: Request) -> Result<Response> {
+    pub(crate) async fn send(&self, store: &impl Unscoped, request: Request) -> Result<Response> {
         match request.op {
             Op::CreateBucket => Err(Error::new(409, "BucketAlreadyOwnedByYou", "The bucket exists already.")),
             Op::GetBucketLocation => Ok(Response::xml(Writer::document("LocationConstraint", |_| {}))),
-            Op::DeleteObjects => self.delete_listed(endpoint, &request).await,
+            Op::DeleteObjects => self.delete_listed(store, &request).await,
             op if request.key.is_empty() && !is_listing(op) && op != Op::HeadBucket => {
                 Err(Error::not_implemented(format!(
                     "{} stands for a place in another store, so it has no {}.",
@@ -40,14 +45,14 @@ impl Scope {
                     op.name()
                 )))
             }
-            _ => self.forward(endpoint, request).await,
+            _ => self.forward(store, request).await,
         }
     }
 
-    async fn forward(&self, endpoint: &Endpoint, request: Request) -> Result<Response> {
+    async fn forward(&self, store: &impl Unscoped, request: Request) -> Result<Response> {
         let (op, key) = (request.op, request.key.clone());
         let is_encoded = request.param("encoding-type") == Some("url");
-        let outcome = endpoint.send_as_is(self.enter(request)?).await;
+        let outcome = store.send_as_is(self.enter(request)?).await;
         let mut response = outcome.map_err(|error| self.leave_error(&error, &key))?;
         if !is_listing(op)
             && !matches!(op, Op::CreateMultipartUpload | Op::CompleteMultipartUpload | Op::ListParts)
@@ -131,7 +136,7 @@ impl Scope {
     }
 
     /// One by one, since the keys of the list would have to be changed under its checksum.
-    async fn delete_listed(&self, endpoint: &Endpoint, request: &Request) -> Result<Response> {
+    async fn delete_listed(&self, store: &impl Unscoped, request: &Request) -> Result<Response> {
         let list = xml::Delete::parse(request.document())?;
         let delete = async |xml::Keyed { key, version, etag }| {
             let mut request = Request::new(Op::DeleteObject, &self.name, &key);
@@ -139,7 +144,7 @@ impl Scope {
             let outcome = match etag.map(HeaderValue::try_from).transpose() {
                 Ok(etag) if !key.is_empty() => {
                     request.headers.extend(etag.map(|etag| (http::header::IF_MATCH, etag)));
-                    self.forward(endpoint, request).await.map(drop)
+                    self.forward(store, request).await.map(drop)
                 }
                 _ => Err(Error::invalid("The key is empty, or its ETag is not valid.")),
             };

@@ -4,14 +4,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::azure::{AzureConfigKey, AzureCredentialProvider, MicrosoftAzureBuilder};
-use object_store::gcp::{GcpCredentialProvider, GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{BackoffConfig, RetryConfig};
 use tokio::sync::Semaphore;
 
+use super::store::{AZURE, Cloud, Signer, Store};
 use super::wire::{Wire, cause};
 use super::write::BUFFERS;
-use super::{Cloud, Store};
 use crate::config::variable;
 use crate::remote::Line;
 use crate::{Config, OpenError, Options};
@@ -20,11 +20,6 @@ const GCS_ADVICE: &str = "set GOOGLE_APPLICATION_CREDENTIALS, run `gcloud auth a
                           public data set GOOGLE_SKIP_SIGNATURE=true";
 const AZURE_ADVICE: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with \
                             AZURE_STORAGE_ACCOUNT_KEY or a service principal, or for public data AZURE_SKIP_SIGNATURE=true";
-
-pub(super) enum Signer {
-    Gcs(GcpCredentialProvider),
-    Azure(AzureCredentialProvider),
-}
 
 fn retries(config: &Config) -> RetryConfig {
     let backoff = BackoffConfig {
@@ -115,7 +110,7 @@ impl Cloud {
                 OpenError(format!("its account cannot be used: {}; {AZURE_ADVICE}", cause(&error)))
             })?;
         let signer = (!is_public).then(|| Signer::Azure(store.credentials().clone()));
-        Ok(Self::new(store, super::AZURE, account, signer))
+        Ok(Self::new(store, AZURE, account, signer))
     }
 
     pub(crate) async fn check_credentials(&self) -> Result<(), OpenError> {

@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, GetOptions, GetRange, GetResult, ObjectMeta};
 
+use super::store::{Cloud, path_of, quoted};
 use super::wire::cause;
-use super::{Cloud, path_of, quoted};
 use crate::answer::answer_read;
 use crate::{ByteStream, Request, Response};
 
@@ -56,56 +56,53 @@ fn first_guess(request: &Request) -> Option<GetOptions> {
     (request.op == Op::GetObject).then_some(options)
 }
 
-impl Cloud {
-    pub(super) async fn head(&self, path: &Path) -> Result<GetResult> {
-        self.call(self.store.get_opts(path, GetOptions { head: true, ..GetOptions::default() })).await
-    }
+pub(super) async fn head(cloud: &Cloud, path: &Path) -> Result<GetResult> {
+    cloud.call(cloud.store.get_opts(path, GetOptions { head: true, ..GetOptions::default() })).await
+}
 
-    /// These bytes of the version that `head` found.
-    pub(super) async fn get(&self, meta: &ObjectMeta, range: std::ops::Range<u64>) -> Result<GetResult> {
-        let options =
-            GetOptions { range: Some(range.into()), if_match: meta.e_tag.clone(), ..GetOptions::default() };
-        let found = self.call(self.store.get_opts(&meta.location, options)).await?;
-        if found.meta.e_tag == meta.e_tag { Ok(found) } else { Err(Error::precondition("If-Match")) }
-    }
+/// These bytes of the version that `head` found.
+pub(super) async fn get(cloud: &Cloud, meta: &ObjectMeta, range: std::ops::Range<u64>) -> Result<GetResult> {
+    let options =
+        GetOptions { range: Some(range.into()), if_match: meta.e_tag.clone(), ..GetOptions::default() };
+    let found = cloud.call(cloud.store.get_opts(&meta.location, options)).await?;
+    if found.meta.e_tag == meta.e_tag { Ok(found) } else { Err(Error::precondition("If-Match")) }
+}
 
-    pub(super) async fn read(&self, request: &Request) -> Result<Response> {
-        let path = path_of(&request.key)?;
-        let guessed = match first_guess(request) {
-            Some(options) => match self.call(self.store.get_opts(&path, options)).await {
-                Ok(found) => Some(found),
-                Err(error) if error.status() == StatusCode::NOT_MODIFIED => {
-                    let etag =
-                        request.headers.get(IF_NONE_MATCH).map(HeaderValue::as_bytes).unwrap_or_default();
-                    return Ok(Response::empty(StatusCode::NOT_MODIFIED).with(header::ETAG, etag));
-                }
-                // The range may be past the end, which only the object's size can tell.
-                Err(error) if error.kind() == ErrorKind::OutOfRange || error.code() == "BadGateway" => None,
-                Err(error) => return Err(error),
-            },
-            None => None,
-        };
-        let has_body = guessed.is_some();
-        let mut found = match guessed {
-            Some(found) => found,
-            None => self.head(&path).await?,
-        };
-        let meta = found.meta.clone();
-        let (mut response, range) =
-            answer_read(request, meta.size, &quoted(meta.e_tag.as_deref()), modified(&meta))?;
-        if response.status != StatusCode::NOT_MODIFIED {
-            response.headers.extend(headers(&found.attributes));
-        }
-        if range.is_empty() {
-            return Ok(response);
-        }
-        if !has_body || found.range != range {
-            drop(found);
-            found = self.get(&meta, range).await.map_err(|error| match error.kind() {
-                ErrorKind::Changed => Error::unavailable("The object changed while it was read."),
-                _ => error,
-            })?;
-        }
-        Ok(Response { body: body(found), ..response })
+pub(super) async fn read(cloud: &Cloud, request: &Request) -> Result<Response> {
+    let path = path_of(&request.key)?;
+    let guessed = match first_guess(request) {
+        Some(options) => match cloud.call(cloud.store.get_opts(&path, options)).await {
+            Ok(found) => Some(found),
+            Err(error) if error.status() == StatusCode::NOT_MODIFIED => {
+                let etag = request.headers.get(IF_NONE_MATCH).map(HeaderValue::as_bytes).unwrap_or_default();
+                return Ok(Response::empty(StatusCode::NOT_MODIFIED).with(header::ETAG, etag));
+            }
+            // The range may be past the end, which only the object's size can tell.
+            Err(error) if error.kind() == ErrorKind::OutOfRange || error.code() == "BadGateway" => None,
+            Err(error) => return Err(error),
+        },
+        None => None,
+    };
+    let has_body = guessed.is_some();
+    let mut found = match guessed {
+        Some(found) => found,
+        None => head(cloud, &path).await?,
+    };
+    let meta = found.meta.clone();
+    let (mut response, range) =
+        answer_read(request, meta.size, &quoted(meta.e_tag.as_deref()), modified(&meta))?;
+    if response.status != StatusCode::NOT_MODIFIED {
+        response.headers.extend(headers(&found.attributes));
     }
+    if range.is_empty() {
+        return Ok(response);
+    }
+    if !has_body || found.range != range {
+        drop(found);
+        found = get(cloud, &meta, range).await.map_err(|error| match error.kind() {
+            ErrorKind::Changed => Error::unavailable("The object changed while it was read."),
+            _ => error,
+        })?;
+    }
+    Ok(Response { body: body(found), ..response })
 }

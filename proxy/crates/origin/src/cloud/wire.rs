@@ -1,4 +1,4 @@
-//! Carries the library's requests over the origin's own connections, and makes S3's errors of their failures.
+//! Carries the library's requests over the origin's own connections.
 //!
 //! The library hides a reply's status, alters keys in listings, and repeats URLs in its errors. So each call
 //! is watched, and what the store really said is taken from here.
@@ -11,7 +11,7 @@ use awning_core::{Error, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::header::ACCEPT_ENCODING;
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, Method};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use object_store::ClientOptions;
@@ -21,7 +21,6 @@ use object_store::client::{
 };
 use parking_lot::Mutex;
 
-use super::Cloud;
 use crate::remote::Line;
 use crate::xml;
 
@@ -32,6 +31,12 @@ tokio::task_local! {
 
 fn note(reply: Result<Bytes>) {
     let _ = REPLY.try_with(|last| last.replace(reply));
+}
+
+/// A call's outcome, with the last reply to it.
+pub(super) async fn watch<T>(call: impl Future<Output = T>) -> (T, Result<Bytes>) {
+    let watched = async { (call.await, REPLY.with(|last| last.replace(Ok(Bytes::new())))) };
+    REPLY.scope(Ok(Bytes::new()).into(), watched).await
 }
 
 #[derive(Clone)]
@@ -95,48 +100,4 @@ impl Wire {
 pub(super) fn cause(error: &object_store::Error) -> String {
     let first: &dyn std::error::Error = error;
     std::iter::successors(Some(first), |error| error.source()).last().unwrap_or(first).to_string()
-}
-
-impl Cloud {
-    pub(super) async fn call<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-        Ok(self.call_for_listing(call).await?.0)
-    }
-
-    pub(super) async fn call_for_listing<T>(
-        &self,
-        call: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<(T, Bytes)> {
-        let watched = async { (call.await, REPLY.with(|last| last.replace(Ok(Bytes::new())))) };
-        match REPLY.scope(Ok(Bytes::new()).into(), watched).await {
-            (Ok(value), reply) => Ok((value, reply.unwrap_or_default())),
-            (Err(object_store::Error::AlreadyExists { .. }), _) => Err(Error::precondition("If-None-Match")),
-            (Err(_), Err(refusal)) => Err(self.in_s3_terms(&refusal)),
-            // Azure answers a batch with 202, whatever became of its deletes.
-            (Err(object_store::Error::NotFound { path, .. }), _) => Err(Error::no_such_key(&path)),
-            (Err(error), _) => {
-                Err(Error::bad_gateway(format!("{} cannot be used: {}", self.title, cause(&error))))
-            }
-        }
-    }
-
-    fn in_s3_terms(&self, refusal: &Error) -> Error {
-        let said = refusal.message().lines().next().unwrap_or_default();
-        let message = format!("{} says {}: {said}", self.title, refusal.code());
-        let (status, code) = match (refusal.status(), refusal.code()) {
-            (_, "ContainerNotFound" | "NoSuchBucket") => (404, "NoSuchBucket"),
-            (_, "NoSuchUpload") => (404, "NoSuchUpload"),
-            (_, "InvalidPart" | "InvalidBlockList") => (400, "InvalidPart"),
-            (StatusCode::NOT_FOUND, _) => (404, "NoSuchKey"),
-            (StatusCode::NOT_MODIFIED, _) => (304, "NotModified"),
-            (StatusCode::PRECONDITION_FAILED, _) => (412, "PreconditionFailed"),
-            (StatusCode::RANGE_NOT_SATISFIABLE, _) => (416, "InvalidRange"),
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-                return Error::denied(format!("{message} Check the proxy's credentials, and their rights."));
-            }
-            (StatusCode::TOO_MANY_REQUESTS, _) | (_, "ServerBusy" | "SlowDown") => (503, "SlowDown"),
-            (status, _) if status.is_server_error() => (503, "ServiceUnavailable"),
-            _ => (400, "InvalidRequest"),
-        };
-        Error::new(status, code, message)
-    }
 }

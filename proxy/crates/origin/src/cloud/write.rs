@@ -12,8 +12,8 @@ use object_store::{
 };
 use tokio::sync::SemaphorePermit;
 
-use super::read::{ATTRIBUTES, METADATA, body, modified};
-use super::{Cloud, path_of, quoted};
+use super::read::{ATTRIBUTES, METADATA, body, get, head, modified};
+use super::store::{Cloud, path_of, quoted};
 use crate::{ByteStream, Payload, Request, Response, copy_source, xml};
 
 /// The most bytes of uploads that are held at once, and so the largest part.
@@ -57,151 +57,141 @@ pub(super) fn attributes(headers: &HeaderMap) -> Result<Attributes> {
     Ok(attributes)
 }
 
-impl Cloud {
-    /// The next `length` bytes, with the right to hold them.
-    pub(super) async fn take(
-        &self,
-        source: &mut Source,
-        length: u64,
-    ) -> Result<(PutPayload, SemaphorePermit<'_>)> {
-        if length > BUFFERS {
-            return Err(Error::new(
-                400,
-                "EntityTooLarge",
-                format!("A part for {} may have 512 MiB.", self.title),
-            ));
-        }
-        let permit = self.buffers.acquire_many((length >> 10) as u32).await.map_err(Error::internal)?;
-        let mut pieces = Vec::new();
-        let mut left = length as usize;
-        while left > 0 {
-            if !source.rest.has_remaining() {
-                source.rest =
-                    source.stream.try_next().await?.ok_or_else(|| Error::invalid("The body ended early."))?;
-            }
-            pieces.push(source.rest.split_to(left.min(source.rest.len())));
-            left -= pieces[pieces.len() - 1].len();
-        }
-        Ok((pieces.into_iter().collect(), permit))
+/// The next `length` bytes, with the right to hold them.
+pub(super) async fn take<'a>(
+    cloud: &'a Cloud,
+    source: &mut Source,
+    length: u64,
+) -> Result<(PutPayload, SemaphorePermit<'a>)> {
+    if length > BUFFERS {
+        return Err(Error::new(
+            400,
+            "EntityTooLarge",
+            format!("A part for {} may have 512 MiB.", cloud.title),
+        ));
     }
-
-    /// Fails for what a write asks that would otherwise be dropped in silence.
-    pub(super) fn check_plain(&self, headers: &HeaderMap, takes_conditions: bool) -> Result<()> {
-        let is_beyond = |name: &&http::HeaderName| match name.as_str() {
-            "if-match" | "if-none-match" => !takes_conditions,
-            name => name == "x-amz-tagging" || name.starts_with("x-amz-object-lock"),
-        };
-        headers
-            .keys()
-            .find(is_beyond)
-            .map_or(Ok(()), |name| Err(self.lacks(&format!("{name} in this request"))))
+    let permit = cloud.buffers.acquire_many((length >> 10) as u32).await.map_err(Error::internal)?;
+    let mut pieces = Vec::new();
+    let mut left = length as usize;
+    while left > 0 {
+        if !source.rest.has_remaining() {
+            source.rest =
+                source.stream.try_next().await?.ok_or_else(|| Error::invalid("The body ended early."))?;
+        }
+        pieces.push(source.rest.split_to(left.min(source.rest.len())));
+        left -= pieces[pieces.len() - 1].len();
     }
+    Ok((pieces.into_iter().collect(), permit))
+}
 
-    pub(super) async fn put(&self, request: Request) -> Result<Response> {
-        let Request { key, headers, body, .. } = request;
-        let stored = self.store(&path_of(&key)?, Source::of(body), attributes(&headers)?, &headers).await?;
-        Ok(Response::empty(StatusCode::OK).with(ETAG, quoted(stored.e_tag.as_deref())))
+/// Fails for what a write asks that would otherwise be dropped in silence.
+pub(super) fn check_plain(cloud: &Cloud, headers: &HeaderMap, takes_conditions: bool) -> Result<()> {
+    let is_beyond = |name: &&http::HeaderName| match name.as_str() {
+        "if-match" | "if-none-match" => !takes_conditions,
+        name => name == "x-amz-tagging" || name.starts_with("x-amz-object-lock"),
+    };
+    headers.keys().find(is_beyond).map_or(Ok(()), |name| Err(cloud.lacks(&format!("{name} in this request"))))
+}
+
+pub(super) async fn put(cloud: &Cloud, request: Request) -> Result<Response> {
+    let Request { key, headers, body, .. } = request;
+    let stored = store(cloud, &path_of(&key)?, Source::of(body), attributes(&headers)?, &headers).await?;
+    Ok(Response::empty(StatusCode::OK).with(ETAG, quoted(stored.e_tag.as_deref())))
+}
+
+async fn store(
+    cloud: &Cloud,
+    path: &Path,
+    mut source: Source,
+    attributes: Attributes,
+    headers: &HeaderMap,
+) -> Result<PutResult> {
+    let length = source.length;
+    check_plain(cloud, headers, length <= PART)?;
+    if length <= PART {
+        let mode = mode(cloud, path, headers).await?;
+        let (payload, _held) = take(cloud, &mut source, length).await?;
+        // An empty body, too, is refused at its end if its checksum is wrong.
+        source.stream.try_next().await?;
+        return cloud
+            .call(cloud.store.put_opts(path, payload, PutOptions { mode, attributes, ..Default::default() }))
+            .await;
     }
-
-    async fn store(
-        &self,
-        path: &Path,
-        mut source: Source,
-        attributes: Attributes,
-        headers: &HeaderMap,
-    ) -> Result<PutResult> {
-        let length = source.length;
-        self.check_plain(headers, length <= PART)?;
-        if length <= PART {
-            let mode = self.mode(path, headers).await?;
-            let (payload, _held) = self.take(&mut source, length).await?;
-            // An empty body, too, is refused at its end if its checksum is wrong.
-            source.stream.try_next().await?;
-            return self
-                .call(self.store.put_opts(
-                    path,
-                    payload,
-                    PutOptions { mode, attributes, ..Default::default() },
-                ))
-                .await;
-        }
-        let mut upload = self.call(self.store.put_multipart_opts(path, attributes.into())).await?;
-        let outcome = self.send_parts(&mut *upload, source).await;
-        if outcome.is_err() {
-            let _ = self.call(upload.abort()).await;
-        }
-        outcome
+    let mut upload = cloud.call(cloud.store.put_multipart_opts(path, attributes.into())).await?;
+    let outcome = send_parts(cloud, &mut *upload, source).await;
+    if outcome.is_err() {
+        let _ = cloud.call(upload.abort()).await;
     }
+    outcome
+}
 
-    async fn send_parts(&self, upload: &mut dyn MultipartUpload, mut source: Source) -> Result<PutResult> {
-        for start in (0..source.length).step_by(PART as usize) {
-            let length = PART.min(source.length - start);
-            let (payload, _held) = self.take(&mut source, length).await?;
-            self.call(upload.put_part(payload)).await?;
-        }
-        self.call(upload.complete()).await
+async fn send_parts(
+    cloud: &Cloud,
+    upload: &mut dyn MultipartUpload,
+    mut source: Source,
+) -> Result<PutResult> {
+    for start in (0..source.length).step_by(PART as usize) {
+        let length = PART.min(source.length - start);
+        let (payload, _held) = take(cloud, &mut source, length).await?;
+        cloud.call(upload.put_part(payload)).await?;
     }
+    cloud.call(upload.complete()).await
+}
 
-    async fn mode(&self, path: &Path, headers: &HeaderMap) -> Result<PutMode> {
-        match headers.get(IF_NONE_MATCH) {
-            Some(any) if any == "*" && !headers.contains_key(IF_MATCH) => return Ok(PutMode::Create),
-            Some(_) => return Err(self.lacks("If-None-Match other than a lone *")),
-            None if !headers.contains_key(IF_MATCH) => return Ok(PutMode::Overwrite),
-            None => {}
-        }
-        // GCS knows a version by its generation, and not by its ETag.
-        let meta = self.head(path).await?.meta;
-        Conditions::from_headers(headers).evaluate(quoted(meta.e_tag.as_deref()).as_bytes(), None)?;
-        Ok(PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: meta.version }))
+async fn mode(cloud: &Cloud, path: &Path, headers: &HeaderMap) -> Result<PutMode> {
+    match headers.get(IF_NONE_MATCH) {
+        Some(any) if any == "*" && !headers.contains_key(IF_MATCH) => return Ok(PutMode::Create),
+        Some(_) => return Err(cloud.lacks("If-None-Match other than a lone *")),
+        None if !headers.contains_key(IF_MATCH) => return Ok(PutMode::Overwrite),
+        None => {}
     }
+    // GCS knows a version by its generation, and not by its ETag.
+    let meta = head(cloud, path).await?.meta;
+    Conditions::from_headers(headers).evaluate(quoted(meta.e_tag.as_deref()).as_bytes(), None)?;
+    Ok(PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: meta.version }))
+}
 
-    /// The headers of a copy's source, if it meets the conditions on it.
-    pub(super) async fn find_source(&self, headers: &HeaderMap) -> Result<GetResult> {
-        let (source, version) = copy_source(headers)?;
-        if version.is_some_and(|version| version != "null") {
-            return Err(self.lacks("versions"));
-        }
-        let found = self.head(&path_of(source.key())?).await?;
-        let conditions = Conditions::from_values(|name| headers.get(format!("x-amz-copy-source-{name}")));
-        match conditions
-            .evaluate(quoted(found.meta.e_tag.as_deref()).as_bytes(), Some(modified(&found.meta)))?
-        {
-            Verdict::NotModified => Err(Error::precondition("x-amz-copy-source-If-None-Match")),
-            _ => Ok(found),
-        }
+/// The headers of a copy's source, if it meets the conditions on it.
+pub(super) async fn find_source(cloud: &Cloud, headers: &HeaderMap) -> Result<GetResult> {
+    let (source, version) = copy_source(headers)?;
+    if version.is_some_and(|version| version != "null") {
+        return Err(cloud.lacks("versions"));
     }
-
-    /// The store's own copy takes no conditions and keeps the metadata, so any other goes through the proxy.
-    pub(super) async fn copy(&self, Request { key, headers, .. }: &Request) -> Result<Response> {
-        let (path, source) = (path_of(key)?, self.find_source(headers).await?);
-        let replaces = headers.get("x-amz-metadata-directive").is_some_and(|it| it == "REPLACE");
-        let has_conditions = headers.keys().any(|name| name.as_str().contains("if-"));
-        if replaces || has_conditions {
-            let attributes = if replaces { attributes(headers)? } else { source.attributes };
-            let size = source.meta.size;
-            let bytes = if size == 0 {
-                stream::empty().boxed()
-            } else {
-                body(self.get(&source.meta, 0..size).await?)
-            };
-            self.store(&path, Source::new(size, bytes), attributes, headers).await?;
-        } else {
-            self.check_plain(headers, false)?;
-            self.call(self.store.copy(&source.meta.location, &path)).await?;
-        }
-        let meta = self.head(&path).await?.meta;
-        // Azure may go on with a long copy after it has answered.
-        if meta.size != source.meta.size {
-            return Err(Error::unavailable(format!("{} has not finished the copy.", self.title)));
-        }
-        Ok(Response::xml(xml::copied("CopyObjectResult", modified(&meta), &quoted(meta.e_tag.as_deref()))))
+    let found = head(cloud, &path_of(source.key())?).await?;
+    let conditions = Conditions::from_values(|name| headers.get(format!("x-amz-copy-source-{name}")));
+    match conditions.evaluate(quoted(found.meta.e_tag.as_deref()).as_bytes(), Some(modified(&found.meta)))? {
+        Verdict::NotModified => Err(Error::precondition("x-amz-copy-source-If-None-Match")),
+        _ => Ok(found),
     }
+}
 
-    pub(super) async fn delete(&self, request: &Request) -> Result<Response> {
-        self.check_plain(&request.headers, false)?;
-        match self.call(self.store.delete(&path_of(&request.key)?)).await {
-            Err(error) if error.kind() != ErrorKind::Missing || error.code() == "NoSuchBucket" => Err(error),
-            _ => Ok(Response::empty(StatusCode::NO_CONTENT)),
-        }
+/// The store's own copy takes no conditions and keeps the metadata, so any other goes through the proxy.
+pub(super) async fn copy(cloud: &Cloud, Request { key, headers, .. }: &Request) -> Result<Response> {
+    let (path, source) = (path_of(key)?, find_source(cloud, headers).await?);
+    let replaces = headers.get("x-amz-metadata-directive").is_some_and(|it| it == "REPLACE");
+    let has_conditions = headers.keys().any(|name| name.as_str().contains("if-"));
+    if replaces || has_conditions {
+        let attributes = if replaces { attributes(headers)? } else { source.attributes };
+        let size = source.meta.size;
+        let bytes =
+            if size == 0 { stream::empty().boxed() } else { body(get(cloud, &source.meta, 0..size).await?) };
+        store(cloud, &path, Source::new(size, bytes), attributes, headers).await?;
+    } else {
+        check_plain(cloud, headers, false)?;
+        cloud.call(cloud.store.copy(&source.meta.location, &path)).await?;
+    }
+    let meta = head(cloud, &path).await?.meta;
+    // Azure may go on with a long copy after it has answered.
+    if meta.size != source.meta.size {
+        return Err(Error::unavailable(format!("{} has not finished the copy.", cloud.title)));
+    }
+    Ok(Response::xml(xml::copied("CopyObjectResult", modified(&meta), &quoted(meta.e_tag.as_deref()))))
+}
+
+pub(super) async fn delete(cloud: &Cloud, request: &Request) -> Result<Response> {
+    check_plain(cloud, &request.headers, false)?;
+    match cloud.call(cloud.store.delete(&path_of(&request.key)?)).await {
+        Err(error) if error.kind() != ErrorKind::Missing || error.code() == "NoSuchBucket" => Err(error),
+        _ => Ok(Response::empty(StatusCode::NO_CONTENT)),
     }
 }

@@ -3,7 +3,7 @@
 use awning_core::policy::Pace;
 
 use super::cache::Fetch;
-use super::{Link, Training};
+use super::setting::{Link, Training};
 
 /// How far prefetch runs ahead: at most this many seconds, and this many loose objects or bytes of groups.
 const HORIZON: f64 = 10.0;

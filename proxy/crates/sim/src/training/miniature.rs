@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use awning_sampling::Groups;
 
-use super::{Dataset, Training};
+use super::setting::{Dataset, Training};
 
 /// About the draws of a whole miniature, and the samples that it may have whatever its epochs.
 const DRAWS: u64 = 1 << 20;

@@ -3,6 +3,7 @@
 mod cache;
 mod clock;
 mod miniature;
+mod setting;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -15,50 +16,11 @@ use serde::Serialize;
 use self::cache::Cache;
 use self::clock::Clock;
 use self::miniature::Miniature;
+pub use self::setting::{Dataset, Link, Sharding, Training};
 use crate::Outcome;
 
 /// A paced plan is asked for in this many pieces.
 const PIECES: usize = 256;
-
-#[derive(Clone, Copy)]
-pub struct Dataset {
-    /// At least one.
-    pub samples: u64,
-    /// Their bytes at the origin.
-    pub bytes: u64,
-    pub sharding: Option<Sharding>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Sharding {
-    pub groups: u64,
-    /// The bytes of all samples in the cache.
-    pub decoded: u64,
-    /// For Parquet: how many groups make up a row group, which can be read only from its start.
-    pub pieces: Option<u32>,
-    /// Whether a scan of every shard comes before the first epoch.
-    pub is_scanned: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Link {
-    /// The seconds to a reply's first byte.
-    pub delay: f64,
-    /// In bytes a second.
-    pub rate: f64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Training {
-    pub dataset: Dataset,
-    pub memory: u64,
-    pub epochs: u32,
-    pub batch: u32,
-    /// The samples a second that the trainer takes while it is fed.
-    pub pace: f64,
-    pub link: Link,
-    pub seed: u64,
-}
 
 #[derive(Serialize)]
 pub struct Cost {
