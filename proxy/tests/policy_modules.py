@@ -18,7 +18,7 @@ CARGO_ENV = {
     "CARGO_TARGET_DIR": str(REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target")),
 }
 BUILD_TIMEOUT = 1800
-BUILT_INS = ["shade", "carousel", "stream", "lru", "lfu", "s3fifo", "keep"]
+BUILT_INS = ["shade", "auto", "carousel", "stream", "lru", "lfu", "s3fifo", "keep"]
 LRU = (REPOSITORY / "policies/built/lru.wasm").read_bytes()
 
 # The rogue's `late` faults show only in a cache or a job of exactly this size.

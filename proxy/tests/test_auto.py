@@ -58,7 +58,8 @@ def test_behind_a_thin_link_it_repeats_from_the_cache_and_then_draws_what_it_lef
     first = Counter(drawn)
     assert max(first.values()) == 3
     assert len(first) < 0.8 * SAMPLES
-    assert proxy.fetched_bytes() < (len(first) + 0.15 * SAMPLES) * SIZE
+    # The epoch ends with up to a cache of samples that were fetched and not drawn.
+    assert proxy.fetched_bytes() < len(first) * SIZE + 1.25 * MEMORY
     assert plan(proxy)["ids"] == drawn
     assert proxy.status()["jobs"][0]["repeats"] == pytest.approx(1 - len(first) / SAMPLES)
     second = set(read(proxy, 1))

@@ -12,8 +12,10 @@ from harness import BINARY, REPOSITORY, clean_env
 def benchmark(name, *arguments):
     paths = (str(REPOSITORY / path) for path in ("proxy/tests", "sdk/python/src", "examples"))
     env = {"AWNING_BIN": str(BINARY), "PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
+    env = clean_env(env)
+    del env["PYTEST_CURRENT_TEST"]  # With it, a cluster prints its logs among the tables.
     command = [sys.executable, REPOSITORY / f"proxy/benches/{name}.py", *map(str, arguments)]
-    run = subprocess.run(command, env=clean_env(env), capture_output=True, text=True, check=False)
+    run = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     return run
 

@@ -72,6 +72,7 @@ def test_a_tar_sample_is_located_by_id(serve, root, tier):
     proxy = serve(root, **tier)
     job = Job(proxy.s3, write(root, unique("data"), {"0.tar": shard(members)}), format="tar")
     # The scan cached the samples as one group. A job that locates gets each as an entry of its own.
+    wait_until(lambda: proxy.metric("awning_cache_objects", tier="memory"), "the group")
     assert job.post("/locate", ids=[0]).ok().json()["samples"] == [None]
     bodies = job.read([3, 1])
     wait_for_disk(proxy, 4)

@@ -26,7 +26,7 @@ def test_check_passes_a_built_in_and_gives_its_costs(name):
     module = (REPOSITORY / f"policies/built/{name}.wasm").read_bytes()
     assert (report["name"], report["sha256"]) == (name, hashlib.sha256(module).hexdigest())
     assert 0.2 < report["eviction"]["hit_ratio"] < 0.6
-    assert (report["sampling"] is not None) == (name in ("shade", "carousel", "stream"))
+    assert (report["sampling"] is not None) == (name in ("shade", "auto", "carousel", "stream"))
     for half in filter(None, (report["eviction"], report["sampling"])):
         assert all(figure > 0 for figure in half.values())
 

@@ -108,6 +108,6 @@ def test_the_python_example_evicts_and_samples_by_loss(serve, root, folder, shel
 
 
 def test_the_simulator_prints_what_its_page_shows(shell, folder):
-    (table,) = blocks("simulate.md", "The simulator", "text")
-    assert shell(blocks("simulate.md", "The simulator", "sh")) == table
+    (table,) = blocks("simulate.md", "Simulating policies", "text")
+    assert shell(blocks("simulate.md", "Simulating policies", "sh")) == table
     assert (folder / "hits.svg").read_text().startswith("<svg")

@@ -30,6 +30,7 @@ for epoch in range(2):
 dist.destroy_process_group()
 """
 STARTED = """
+import torch  # conda's build needs a newer libstdc++ than pyarrow would load.
 import awning, json, os, pathlib, signal, sys, time
 awning.start(memory="64MiB", linger=0)
 folder = pathlib.Path(sys.argv[1])
