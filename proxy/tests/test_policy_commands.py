@@ -53,7 +53,8 @@ def test_list_gives_each_built_in_with_its_defaults(serve, root):
     rows = printed(proxy.cli("policy", "list")).splitlines()[1:]
     assert [row.split()[0] for row in rows] == BUILT_INS
     assert "repeats=2" in rows[0]
-    assert "fetch=0.25" in rows[1]
+    assert "max_repeats=4" in rows[1]
+    assert "fetch=0.25" in rows[2]
     listed = json.loads(printed(proxy.cli("policy", "list", "--json")))
     assert [policy["name"] for policy in listed] == BUILT_INS
     assert all(parameter["help"] for policy in listed for parameter in policy["parameters"])
