@@ -251,16 +251,15 @@ mod tests {
     #[test]
     fn lent_pages_keep_their_bytes_after_the_memory_is_used_again() {
         use std::io::Read;
-        let (arena, mut pipe) = (Arena::new(150_000, None).unwrap(), awning_numa::Pipe::take().unwrap());
+        let arena = Arena::new(150_000, None).unwrap();
+        let (socket, mut reader) = std::os::unix::net::UnixStream::pair().unwrap();
         let first = arena.store(&[&[1; 100_000]], 0).unwrap();
         first.mark_lent();
         let pages = whole_pages(first.slice_from(0));
-        let lent = pipe.lend(&first.slice_from(0)[pages]).unwrap();
+        let lent = awning_numa::lend_pages(&first.slice_from(0)[pages], socket).unwrap();
         drop(first);
         let _second = arena.store(&[&[2; 100_000]], 0).unwrap();
-        let ((socket, mut reader), mut bytes) =
-            (std::os::unix::net::UnixStream::pair().unwrap(), vec![0; lent]);
-        assert_eq!(pipe.drain_into(socket).unwrap(), lent);
+        let mut bytes = vec![0; lent];
         reader.read_exact(&mut bytes).unwrap();
         assert!(lent > 90_000 && bytes.iter().all(|&byte| byte == 1));
     }

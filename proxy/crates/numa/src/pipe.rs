@@ -4,22 +4,21 @@
 //! call. So their owner must never write to them again, and must swap them for fresh ones before reuse.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_queue::SegQueue;
 use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice};
 
-/// A block fits.
-const SIZE: usize = 1 << 20;
-/// Once an unprivileged user's pipes hold 64 MiB, all that user's programs get tiny ones. This stays below.
-const MOST: usize = 48;
+/// What a full socket leaves in the pipe has been lent in vain, so this is less than a block.
+const SIZE: usize = 256 << 10;
 
-static IDLE: SegQueue<(OwnedFd, OwnedFd)> = SegQueue::new();
-static OPEN: AtomicUsize = AtomicUsize::new(0);
+thread_local! {
+    /// It is empty between calls, so a slow reader keeps no pipe from the others.
+    static PIPE: Cell<Option<Pipe>> = const { Cell::new(None) };
+}
 
 /// The part of `bytes` that covers whole pages, which nothing else can share.
 pub fn whole_pages(bytes: &[u8]) -> Range<usize> {
@@ -28,57 +27,49 @@ pub fn whole_pages(bytes: &[u8]) -> Range<usize> {
     start..start + (bytes.len() - start) / page * page
 }
 
-/// Goes back to the pool when it is dropped empty.
-pub struct Pipe {
-    ends: Option<(OwnedFd, OwnedFd)>,
-    held: usize,
+/// Gives the socket as many of the bytes as it takes now, by reference, and tells it that more follows.
+///
+/// It gives 0 where pages cannot be lent, as in a sandbox that forbids the call.
+pub fn lend_pages(pages: &[u8], socket: impl AsFd) -> io::Result<usize> {
+    let Some(pipe) = PIPE.take().or_else(|| Pipe::open().ok()) else { return Ok(0) };
+    // SAFETY: this is the pipe's writing end, so the kernel only reads the slice, and it takes its own
+    // reference to each page.
+    let taken = unsafe { vmsplice(&pipe.input, &[IoSliceRaw::from_slice(pages)], SpliceFlags::NONBLOCK) };
+    let taken = taken.unwrap_or(0);
+    let sent = splice(&pipe.output, None, socket, None, taken, SpliceFlags::NONBLOCK | SpliceFlags::MORE);
+    let left = taken - sent.unwrap_or(0);
+    if left == 0 || splice(&pipe.output, None, &pipe.sink, None, left, SpliceFlags::NONBLOCK) == Ok(left) {
+        PIPE.set(Some(pipe));
+    }
+    Ok(sent?)
+}
+
+struct Pipe {
+    output: OwnedFd,
+    input: OwnedFd,
+    /// Takes what the socket did not.
+    sink: File,
 }
 
 impl Pipe {
-    /// `None` while slow readers hold them all.
-    pub fn take() -> Option<Self> {
-        let ends = IDLE.pop();
-        if ends.is_some() {
-            return Some(Self { ends, held: 0 });
-        }
-        OPEN.fetch_update(Relaxed, Relaxed, |open| (open < MOST).then_some(open + 1)).ok()?;
-        let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok();
-        let pipe = Self { ends: ends.filter(|(_, input)| fcntl_setpipe_size(input, SIZE).is_ok()), held: 0 };
-        pipe.ends.is_some().then_some(pipe)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.held == 0
-    }
-
-    /// Takes as many of the bytes as fit, by reference.
-    pub fn lend(&mut self, pages: &[u8]) -> io::Result<usize> {
-        let (_, input) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        // SAFETY: this is the pipe's writing end, so the kernel only reads the slice, and it takes its own
-        // reference to each page.
-        let taken = unsafe { vmsplice(input, &[IoSliceRaw::from_slice(pages)], SpliceFlags::NONBLOCK) }?;
-        self.held += taken;
-        Ok(taken)
-    }
-
-    /// Moves on what the socket takes, and tells it that more follows.
-    pub fn drain_into(&mut self, socket: impl AsFd) -> io::Result<usize> {
-        let (output, _) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        match splice(output, None, socket, None, self.held, SpliceFlags::NONBLOCK | SpliceFlags::MORE)? {
-            0 => Err(io::ErrorKind::WriteZero.into()),
-            moved => {
-                self.held -= moved;
-                Ok(moved)
-            }
-        }
+    fn open() -> io::Result<Self> {
+        let (output, input) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        fcntl_setpipe_size(&input, SIZE)?;
+        Ok(Self { output, input, sink: File::options().write(true).open("/dev/null")? })
     }
 }
 
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        match self.ends.take().filter(|_| self.held == 0) {
-            Some(ends) => IDLE.push(ends),
-            None => _ = OPEN.fetch_sub(1, Relaxed),
-        }
-    }
+#[test]
+fn what_a_full_socket_did_not_take_never_reaches_another() {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+    let [(full, _unread), (other, mut reader)] = [(); 2].map(|()| UnixStream::pair().unwrap());
+    full.set_nonblocking(true).unwrap();
+    let (first, second) = (vec![1; SIZE], vec![2; 8192]);
+    let refusal = std::iter::repeat_with(|| lend_pages(&first, &full)).take(1000).find_map(Result::err);
+    assert_eq!(refusal.unwrap().kind(), io::ErrorKind::WouldBlock);
+    assert_eq!(lend_pages(&second, other).unwrap(), second.len());
+    let mut received = Vec::new();
+    reader.read_to_end(&mut received).unwrap();
+    assert_eq!(received, second);
 }

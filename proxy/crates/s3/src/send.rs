@@ -7,7 +7,7 @@ use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use awning_numa::{Pipe, whole_pages};
+use awning_numa::{lend_pages, whole_pages};
 use awning_tiers::{Body, Chunk};
 use bytes::{Buf, BufMut, Bytes};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -122,7 +122,9 @@ async fn lend(
 ) -> io::Result<()> {
     while let Some(bytes) = chunk.lend(WORTH_LENDING) {
         let pages = whole_pages(&bytes[..bytes.len().min(chunk.remaining() - 1)]);
-        let Some(mut pipe) = Pipe::take().filter(|_| !pages.is_empty()) else { break };
+        if pages.is_empty() {
+            break;
+        }
         let (mut edge, mut lent) = (&bytes[..pages.start], &bytes[pages.clone()]);
         while unsent.len() + edge.len() > 0 {
             let (slices, flags) =
@@ -134,11 +136,9 @@ async fn lend(
             edge.advance(consume(unsent, written));
         }
         while !lent.is_empty() {
-            // A sandbox may forbid the call. Nothing of these pages has been sent, so they can still be copied.
-            let Ok(taken) = pipe.lend(lent) else { break };
-            lent.advance(taken);
-            while !pipe.is_empty() {
-                write(socket, activity, || pipe.drain_into(socket)).await?;
+            match write(socket, activity, || lend_pages(lent, socket)).await? {
+                0 => break,
+                sent => lent.advance(sent),
             }
         }
         let (sent, refused) = (pages.end - lent.len(), !lent.is_empty());
