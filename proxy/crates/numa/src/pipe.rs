@@ -13,6 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice, vmsplice};
 
 /// What a full socket leaves in the pipe has been lent in vain, so this is less than a block.
+/// Also, once an unprivileged user's pipes hold 64 MiB, all that user's programs get tiny ones.
 const SIZE: usize = 256 << 10;
 
 thread_local! {
