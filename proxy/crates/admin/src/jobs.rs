@@ -1,6 +1,6 @@
 //! The routes under `/jobs`, and `/scores`.
 
-use awning_core::{Error, blocking};
+use awning_core::Error;
 use awning_jobs::{Caller, Route};
 use axum::Json;
 use axum::body::Body;
@@ -17,7 +17,7 @@ use crate::failure::{Answer, Failure};
 use crate::state::Shared;
 
 pub(crate) async fn show(State(admin): Shared, Path(name): Path<String>) -> Answer<Value> {
-    Ok(Json(blocking(move || admin.node.jobs.details(&name)).await?))
+    Ok(Json(admin.node.jobs.details(&name).await?))
 }
 
 /// A browser cannot put a name such as `..` in a path.
@@ -36,7 +36,7 @@ pub(crate) async fn show_by_query(admin: Shared, uri: Uri) -> Answer<Value> {
 
 pub(crate) async fn scores(State(admin): Shared, uri: Uri) -> Result<impl IntoResponse, Failure> {
     let name = job_in_query(&uri)?;
-    let pieces = blocking(move || admin.node.jobs.scores(&name)).await?;
+    let pieces = admin.node.jobs.scores(&name).await?;
     Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8")], Body::from_stream(stream::iter(pieces))))
 }
 

@@ -28,7 +28,7 @@ pub use link::{Answer, Lane, Peer};
 pub use member::{Member, PROTOCOL};
 pub use notices::Writing;
 pub use pieces::{Piece, split_frame};
-pub use relay::{RELAYED, ancestors};
+pub use relay::{RECEIVED, RELAYED, ancestors};
 pub use serve::{Outlet, serve};
 pub use transfer::load_piece;
 pub use view::View;

@@ -18,6 +18,7 @@ use crate::{Cluster, Error, Peer, split_frame};
 static LEAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/lead.lua")));
 static COMMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/commit.lua")));
 static READ: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/read.lua")));
+static STAMP: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/stamp.lua")));
 static STASH: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/stash.lua")));
 
 const LONGEST_STASHED: usize = 4 << 20;
@@ -49,6 +50,15 @@ impl Cluster {
     pub fn is_current(&self, name: &str, stamp: &Stamp) -> bool {
         let standing = self.standing.lock();
         standing.era == stamp.era && standing.stamps.get(name) == Some(&stamp.text)
+    }
+
+    /// As it is now. If Valkey has lost its data, `is_young` knows of that afterwards.
+    pub async fn stamp(&self, name: &str) -> Result<Stamp, Error> {
+        let (era, text): (String, String) = self.run_long(invoke(&STAMP).arg(name)).await?;
+        if era != self.standing.lock().era {
+            self.beat().await?;
+        }
+        Ok(Stamp { era, text })
     }
 
     /// With `whole`, it is never merely `Grown`.
@@ -154,7 +164,7 @@ impl Cluster {
         view.nodes.iter().chain(&view.hidden).find(|peer| peer.member.id == id).cloned()
     }
 
-    /// The node that leads a log. If none does, that is this node from now on.
+    /// The node that leads a log. If none does, that is its deputy from now on, or this node if the log is new.
     pub async fn leader(&self, name: &str) -> Result<Arc<Peer>, Error> {
         for _ in 0..3 {
             if let Some(leader) = self.known_leader(name) {
@@ -162,7 +172,8 @@ impl Cluster {
             }
             self.check_lease()?;
             let view = self.view.load_full();
-            let id: String = self.control.run(invoke(&LEAD).arg(name).arg(&self.me.id)).await?;
+            let deputy = view.deputy(name).map_or("", |peer| &peer.member.id);
+            let id: String = self.control.run(invoke(&LEAD).arg(name).arg(&self.me.id).arg(deputy)).await?;
             {
                 let mut leaders = view.leaders.lock();
                 if leaders.len() >= LEADERS_REMEMBERED {

@@ -18,13 +18,18 @@ const CHILDREN: usize = 4;
 /// The latest pieces are kept for the children, up to this many bytes and this many pieces.
 const KEPT: (u64, usize) = (64 << 20, 1024);
 
-pub(crate) const RECEIVED: &str = "awning_log_bytes_total";
+pub const RECEIVED: &str = "awning_log_bytes_total";
 pub const RELAYED: &str = "awning_log_relayed_bytes_total";
+
+/// Sorts a node among the others for a log.
+pub(crate) fn standing<'a>(id: &'a str, log: &str) -> (u64, &'a str) {
+    (key_hash([id, log].concat().as_bytes()), id)
+}
 
 /// The positions of the nodes that `me` asks for a log's pieces, in turn. Valkey comes after them.
 pub fn ancestors(ids: &[&str], me: usize, log: &str) -> Vec<usize> {
     let mut order: Vec<usize> = (0..ids.len()).collect();
-    order.sort_by_cached_key(|&at| (key_hash([ids[at], log].concat().as_bytes()), ids[at]));
+    order.sort_by_cached_key(|&at| standing(ids[at], log));
     let parent = |place: &usize| place.checked_sub(1).map(|place| place / CHILDREN);
     let places = std::iter::successors(order.iter().position(|&at| at == me), parent);
     places.skip(1).map(|place| order[place]).collect()

@@ -10,7 +10,7 @@ use redis::Script;
 use crate::pieces::{LONGEST_PIECE, Stored};
 use crate::relay::RECEIVED;
 use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Piece, ancestors};
+use crate::{Cluster, Error, Piece};
 
 static STAGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/stage.lua")));
 static UNSTAGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/unstage.lua")));
@@ -66,13 +66,11 @@ pub async fn load_piece(cluster: &Cluster, log: &str, piece: Piece) -> Result<Op
 }
 
 async fn fetch_piece(cluster: &Cluster, log: &str, piece: Piece) -> Result<Option<Bytes>, Error> {
-    let view = cluster.view.load_full();
-    let ids: Vec<_> = view.nodes.iter().map(|peer| peer.member.id.as_str()).collect();
     let is_sound = |bytes: &Bytes| Piece::of(bytes) == piece;
-    if let Some((me, cache)) = view.nodes.iter().position(|peer| peer.is_me).zip(cluster.cache.get()) {
-        for ancestor in ancestors(&ids, me, log) {
-            if let Some(bytes) = cache.ask_for_piece(&view.nodes[ancestor], log, piece).await.filter(is_sound)
-            {
+    if let Some(cache) = cluster.cache.get() {
+        let ancestors = cluster.view().ancestors(log);
+        for ancestor in ancestors {
+            if let Some(bytes) = cache.ask_for_piece(&ancestor, log, piece).await.filter(is_sound) {
                 counter!(RECEIVED, "from" => "peer").increment(bytes.len() as u64);
                 return Ok(Some(bytes));
             }

@@ -7,7 +7,8 @@ use awning_core::Placement;
 use parking_lot::Mutex;
 
 use crate::handshake::Dialer;
-use crate::{Member, Peer};
+use crate::relay::standing;
+use crate::{Member, Peer, ancestors};
 
 pub struct View {
     /// Changes whenever a node joins or leaves.
@@ -62,6 +63,20 @@ impl View {
     /// The position in `nodes` of the node that owns a key.
     pub fn owner(&self, key: u64) -> usize {
         self.placement.owner(key)
+    }
+
+    /// The node that is to lead a log next: the first in the log's tree that does not lead it now.
+    pub fn deputy(&self, log: &str) -> Option<&Arc<Peer>> {
+        let leader = self.leaders.lock().get(log).cloned();
+        let others = self.nodes.iter().filter(|peer| leader.as_ref() != Some(&peer.member.id));
+        others.min_by_key(|peer| standing(&peer.member.id, log))
+    }
+
+    /// The nodes above this one in a log's tree, nearest first.
+    pub fn ancestors(&self, log: &str) -> Vec<Arc<Peer>> {
+        let Some(me) = self.nodes.iter().position(|peer| peer.is_me) else { return Vec::new() };
+        let ids: Vec<_> = self.nodes.iter().map(|peer| peer.member.id.as_str()).collect();
+        ancestors(&ids, me, log).into_iter().map(|at| self.nodes[at].clone()).collect()
     }
 
     /// Every other node that has a lease.

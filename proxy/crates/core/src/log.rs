@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// A log as it was at one moment. The default is before it was ever written. Only logs that several nodes
 /// share have any other.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// Differs once the store has lost its data.
     pub era: String,

@@ -154,13 +154,13 @@ impl Batch {
                     }
                 }
             }
-            Items::Samples { job, ids, .. } => {
+            Items::Samples { job, .. } => {
                 let before = window.len();
                 let mut of_peers = 0;
                 feeder.table.wake(job, &feeder.tiers);
                 let schedule = job.schedule();
                 let mut reads = feeder.reads(job);
-                for &id in &ids[positions] {
+                for (id, dataset) in positions.filter_map(|at| self.items.sample(at)) {
                     let asked = self
                         .peers
                         .as_ref()
@@ -168,9 +168,24 @@ impl Batch {
                     of_peers += u64::from(asked.is_some());
                     let item = match asked {
                         Some((peers, answer)) => Item::Elsewhere(
-                            remote::finish(feeder.clone(), peers.clone(), job.clone(), id, answer).boxed(),
+                            remote::finish(
+                                feeder.clone(),
+                                peers.clone(),
+                                job.clone(),
+                                dataset.clone(),
+                                id,
+                                answer,
+                            )
+                            .boxed(),
                         ),
-                        None => Item::Here(feeder.begin(&mut reads, job, schedule.as_deref(), id, &mut name)),
+                        None => Item::Here(feeder.begin(
+                            &mut reads,
+                            job,
+                            dataset,
+                            schedule.as_deref(),
+                            id,
+                            &mut name,
+                        )),
                     };
                     if !self.add(window, item) {
                         break;
@@ -189,12 +204,13 @@ impl Batch {
 
     /// Direct reads need a sample to be an entry of its own on disk.
     fn keep_for_direct_reads(&self, position: usize) {
-        if let Items::Samples { job, ids, .. } = &self.items
-            && let Some(shards) =
-                job.dataset.shards().filter(|it| job.reads_directly.load(Relaxed) && !it.is_decoded())
+        if self.items.job().is_some_and(|job| job.reads_directly.load(Relaxed))
+            && let Some((id, dataset)) = self.items.sample(position)
+            && let Some(shards) = dataset.shards().filter(|it| !it.is_decoded())
         {
-            let id = ids[position];
-            self.feeder.reader.keep_alone_on_disk(&shards.sample(id), &shards.group(shards.groups.of(id)));
+            self.feeder
+                .reader
+                .keep_alone_on_disk(&dataset.span(shards, id), &shards.group(shards.groups.of(id)));
         }
     }
 

@@ -71,6 +71,7 @@ impl Definer {
             }
             Existing::Pending(pending) => self.table.wait_for(&pending).await?,
         };
+        job.check_whole()?;
         job.tally.touch(self.table.clock.now());
         let dataset = &job.dataset;
         if return_keys && !dataset.is_scored {
@@ -99,7 +100,9 @@ impl Definer {
         self.journal.check()?;
         let sampling = self.samplers.choose(&request.sampling, &request.params).await?;
         let parent = match &request.samples_of {
-            Some(other) => Some(self.replicas.job(caller, other, None).await?),
+            Some(other) => {
+                Some(self.replicas.read_whole(self.replicas.job(caller, other, None).await?).await?)
+            }
             None => None,
         };
         let (name, replace, is_confined) = (request.job.clone(), request.replace, caller.buckets.is_some());

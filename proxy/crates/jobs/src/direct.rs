@@ -118,10 +118,10 @@ impl DirectReads {
     /// covers a whole entry.
     async fn entries_of(&self, items: &Items, at: usize) -> Option<Vec<Data>> {
         let reader = &self.feeder.reader;
-        if let Items::Samples { job, ids, .. } = items
-            && let Some(shards) = job.dataset.shards()
+        if let Some((id, dataset)) = items.sample(at)
+            && let Some(shards) = dataset.shards()
         {
-            let (span, group) = (shards.sample(ids[at]), shards.group(shards.groups.of(ids[at])));
+            let (span, group) = (dataset.span(shards, id), shards.group(shards.groups.of(id)));
             return reader
                 .on_disk(
                     Location::Within { wanted: span.range.clone(), span, with_rest: false },

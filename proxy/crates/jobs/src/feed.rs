@@ -12,7 +12,7 @@ use awning_sampling::{GroupSchedule, Schedule};
 use awning_tiers::{Source, Tiers};
 
 use crate::JobTable;
-use crate::dataset::{Samples, Shards};
+use crate::dataset::{Dataset, Samples, Shards};
 use crate::job::Job;
 
 /// A job is fetched this far ahead, or this many of the origin's round trips if that is more.
@@ -71,12 +71,13 @@ impl Feeder {
         self.reader.reads(&job.dataset.bucket, Some(job.tally.account.clone()))
     }
 
-    /// `name` is scratch space in the job's bucket.
+    /// `dataset` is one of the job's that locates the sample, and `name` is scratch space in its bucket.
     #[inline]
     pub(crate) fn begin(
         &self,
         reads: &mut Reads<'_>,
         job: &Job,
+        dataset: &Dataset,
         schedule: Option<&Schedule>,
         id: SampleId,
         name: &mut ObjectName,
@@ -84,7 +85,7 @@ impl Feeder {
         if let Some((shards, schedule)) = job.dataset.shards().filter(|it| it.is_decoded()).zip(schedule) {
             self.begin_predecessors(reads, shards, schedule, shards.groups.of(id));
         }
-        let (location, is_first) = self.locate(job, schedule, id, name);
+        let (location, is_first) = self.locate(dataset, schedule, id, name);
         Begun { read: reads.now(location, || self.spend(job, schedule, id)), is_first }
     }
 
@@ -92,15 +93,15 @@ impl Feeder {
     #[inline]
     pub(crate) fn locate<'a>(
         &self,
-        job: &Job,
+        dataset: &Dataset,
         schedule: Option<&Schedule>,
         id: SampleId,
         name: &'a mut ObjectName,
     ) -> (Location<'a>, bool) {
-        let shards = match &job.dataset.samples {
-            Samples::Shards(shards) => shards,
+        let shards = match &dataset.samples {
+            Samples::Shards(shards) | Samples::Members(shards, ..) => shards,
             Samples::Objects(keys) => {
-                name.set_key(keys.parts(id));
+                name.set_key(keys.parts(dataset.slot(id)));
                 return (Location::Object(name), false);
             }
         };
@@ -108,9 +109,9 @@ impl Feeder {
         let Some(visits) =
             schedule.and_then(|it| visiting(it, shards, id)).filter(|_| !shards.is_sparse(group))
         else {
-            return (self.alone(shards, id), false);
+            return (self.alone(dataset, shards, id), false);
         };
-        let (span, wanted) = (shards.group(group), shards.range(id));
+        let (span, wanted) = (shards.group(group), dataset.range(shards, id));
         // Until all jobs have planned for their shares, a window may not fit. A group that is lost again and
         // again would then be fetched for each of its samples.
         let is_crowded = self.table.claims.readers() > 1 && !shards.is_decoded();
@@ -119,7 +120,7 @@ impl Feeder {
             && self.reader.lacks(&span, &wanted)
             && visits.note_loss(group)
         {
-            return (self.alone(shards, id), false);
+            return (self.alone(dataset, shards, id), false);
         }
         let samples = shards.groups.samples(group).len() as u32;
         let is_first = visits.take_unread(group, samples, || self.reader.tier_of(&span, &wanted).is_some());
@@ -127,8 +128,8 @@ impl Feeder {
     }
 
     /// For a sample whose group is not planned: its own entry, unless only its group is cached.
-    fn alone(&self, shards: &Shards, id: SampleId) -> Location<'static> {
-        let (own, group) = (shards.sample(id), shards.group(shards.groups.of(id)));
+    fn alone(&self, dataset: &Dataset, shards: &Shards, id: SampleId) -> Location<'static> {
+        let (own, group) = (dataset.span(shards, id), shards.group(shards.groups.of(id)));
         let wanted = own.range.clone();
         let is_own = match self.reader.tier_of_sample(&own) {
             Some(Source::Hit) => true,
@@ -143,7 +144,7 @@ impl Feeder {
     pub(crate) fn spend(&self, job: &Job, schedule: Option<&Schedule>, id: SampleId) {
         let Some(schedule) = schedule else { return };
         if schedule.samples.as_ref().is_some_and(|samples| samples.consume(id)) {
-            self.tiers.record_hint(job.dataset.index().hash(id));
+            self.renew_hint(job, id);
         } else if let Some((visits, shards)) = schedule.groups.as_ref().zip(job.dataset.shards()) {
             let group = shards.groups.of(id);
             if visits.consume(group) {
@@ -152,10 +153,17 @@ impl Feeder {
         }
     }
 
+    #[inline]
+    fn renew_hint(&self, job: &Job, id: SampleId) {
+        if let Some(hash) = job.dataset.hash(id) {
+            self.tiers.record_hint(hash);
+        }
+    }
+
     /// Tells the keepers what a paced plan will not repeat again.
     fn release(&self, job: &Job, schedule: &Schedule) {
         for &id in schedule.samples.as_ref().map(|it| it.take_released()).unwrap_or_default() {
-            self.tiers.record_hint(job.dataset.index().hash(id));
+            self.renew_hint(job, id);
         }
         if let Some((visits, shards)) = schedule.groups.as_ref().zip(job.dataset.shards()) {
             visits.take_released().iter().for_each(|&group| self.tiers.record_hint(shards.index.hash(group)));
@@ -172,16 +180,18 @@ impl Feeder {
         let window = window.min(room / job.sample_cost.load(Relaxed)).max(1);
         let mut samples = schedule.samples.as_ref().map(|it| it.take_due(window as u32)).unwrap_or_default();
         let groups = schedule.groups.as_ref().map(|it| it.take_due(room)).unwrap_or_default();
-        if job.reads_directly.load(Relaxed) {
-            samples.retain(|&id| !self.tiers.is_on_disk(job.dataset.index().hash(id)));
-        }
+        let reads_directly = job.reads_directly.load(Relaxed);
+        // A schedule may be older than the portion, and name samples that have gone to another node.
+        samples.retain(|&id| {
+            job.dataset.hash(id).is_some_and(|hash| !reads_directly || !self.tiers.is_on_disk(hash))
+        });
         if samples.is_empty() && groups.is_empty() {
             return;
         }
         let mut reads = self.reads(job);
         let mut name = ObjectName::new(&job.dataset.bucket, "");
         for id in samples {
-            reads.ahead(self.locate(job, None, id, &mut name).0);
+            reads.ahead(self.locate(&job.dataset, None, id, &mut name).0);
         }
         let Some(shards) = job.dataset.shards() else { return };
         for group in groups.into_iter().filter(|&group| shards.is_decoded() || !shards.is_sparse(group)) {
@@ -226,7 +236,7 @@ impl Feeder {
     pub(crate) fn note_read(&self, hash: u64) {
         let jobs = self.table.claims.jobs();
         let planned = jobs.iter().filter(|job| !job.tally.is_closed()).filter_map(|job| {
-            let id = job.dataset.made_index()?.find(hash)?;
+            let id = job.dataset.find(hash)?;
             let wait = job.with_schedule(|schedule| {
                 let (_, due) = schedule.samples.as_ref().filter(|_| !schedule.is_finished())?.uses(id)?;
                 Some(due.saturating_sub(schedule.read()))

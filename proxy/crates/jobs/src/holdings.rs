@@ -28,7 +28,7 @@ pub(crate) async fn everywhere(job: &Arc<Job>, tiers: &Tiers, peers: Option<&dyn
     let mut all = own?;
     for other in others {
         all.resident
-            .extend(other.resident.into_iter().filter(|&id| (id as usize) < job.dataset.scored_len()));
+            .extend(other.resident.into_iter().filter(|&id| (id as usize) < job.dataset.held.count()));
         all.groups.extend(other.groups.into_iter().filter(|&group| group < job.facts.shape.groups));
         all.room += other.room;
         all.memory += other.memory;
@@ -75,14 +75,14 @@ pub(crate) fn resident_groups(shards: &Shards, holdings: &Holdings) -> Vec<u8> {
 
 /// Adds the samples that have entries of their own. Gives their mean cost, if enough are cached to tell.
 fn add_samples(job: &Job, entries: &[Resident], resident: &mut Vec<SampleId>) -> Option<u64> {
-    let index = job.dataset.made_index()?;
-    let mut seen = vec![false; job.dataset.scored_len()];
+    let dataset = Some(&job.dataset).filter(|dataset| dataset.has_index())?;
+    let mut seen = vec![false; dataset.held.count()];
     let mut count = 0;
     let mut bytes = 0;
     for entry in entries {
-        let Some(id) = index.find(entry.sample) else { continue };
+        let Some(id) = dataset.find(entry.sample) else { continue };
         bytes += u64::from(entry.size);
-        if !std::mem::replace(&mut seen[id as usize], true) {
+        if !std::mem::replace(&mut seen[dataset.slot(id) as usize], true) {
             resident.push(id);
             count += 1;
         }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use awning_core::policy::SampleId;
 use awning_core::{Error, MAX_KEY, Result};
 
+use crate::dataset::Dataset;
 use crate::job::Job;
+use crate::portion::Holders;
 use crate::replica::Replicas;
 use crate::{BatchRequest, Caller};
 
@@ -39,8 +41,17 @@ pub(crate) async fn scope(
 }
 
 pub(crate) enum Items {
-    Samples { job: Arc<Job>, ids: Vec<SampleId>, by_key: bool },
-    Keys { bucket: String, keys: Vec<String> },
+    Samples {
+        job: Arc<Job>,
+        ids: Vec<SampleId>,
+        by_key: bool,
+        /// Locates those that are not in this node's portion.
+        others: Option<Arc<Dataset>>,
+    },
+    Keys {
+        bucket: String,
+        keys: Vec<String>,
+    },
 }
 
 impl Items {
@@ -59,10 +70,14 @@ impl Items {
         }
         match (scope(replicas, caller, job, bucket, fingerprint).await?, ids, keys) {
             (Scope::Job(job), Some(ids), None) => {
-                job.dataset.check_ids(&ids).map(|()| Self::Samples { job, ids, by_key: false })
+                job.dataset.check_ids(&ids)?;
+                if job.portion.is_none() {
+                    return Ok(Self::Samples { job, ids, by_key: false, others: None });
+                }
+                Box::pin(Self::of_job(replicas, job, &ids, None)).await
             }
             (Scope::Job(job), None, Some(keys)) => {
-                job.dataset.ids_of(&keys).map(|ids| Self::Samples { job, ids, by_key: true })
+                Box::pin(Self::of_job(replicas, job, &[], Some(&keys))).await
             }
             (Scope::Bucket(bucket), None, Some(keys)) => {
                 if keys.iter().any(|key| key.is_empty() || key.len() > MAX_KEY) {
@@ -75,6 +90,42 @@ impl Items {
             }
             _ => Err(Error::invalid("give either ids with a job, or keys")),
         }
+    }
+
+    /// The samples that have these keys if any are given, and otherwise these ids.
+    async fn of_job(
+        replicas: &Arc<Replicas>,
+        job: Arc<Job>,
+        ids: &[SampleId],
+        keys: Option<&[String]>,
+    ) -> Result<Self> {
+        match Self::locate(&replicas.holders, job.clone(), ids, keys).await {
+            Err(error) if error.code() == "ClusterUnavailable" => {
+                Self::locate(&replicas.holders, replicas.hold_whole(&job).await.ok_or(error)?, ids, keys)
+                    .await
+            }
+            located => located,
+        }
+    }
+
+    async fn locate(
+        holders: &Holders,
+        job: Arc<Job>,
+        ids: &[SampleId],
+        keys: Option<&[String]>,
+    ) -> Result<Self> {
+        let ids = match keys {
+            Some(keys) => holders.ids_of(&job, keys).await?,
+            None => ids.to_vec(),
+        };
+        Ok(Self::Samples { others: holders.locate(&job, &ids).await?, job, ids, by_key: keys.is_some() })
+    }
+
+    /// For an item of a job: its id, and a dataset that locates it.
+    #[inline]
+    pub(crate) fn sample(&self, at: usize) -> Option<(SampleId, &Arc<Dataset>)> {
+        let Self::Samples { job, ids, others, .. } = self else { return None };
+        Some((ids[at], others.as_ref().filter(|others| others.locates(ids[at])).unwrap_or(&job.dataset)))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -97,7 +148,7 @@ impl Items {
 
     pub(crate) fn key(&self, at: usize) -> String {
         match self {
-            Self::Samples { job, ids, .. } => job.dataset.key(ids[at]),
+            Self::Samples { .. } => self.sample(at).map(|(id, dataset)| dataset.key(id)).unwrap_or_default(),
             Self::Keys { keys, .. } => keys[at].clone(),
         }
     }

@@ -5,15 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use awning_core::Time;
 use awning_core::policy::{Given, Hint, JobShape, Policy};
-use awning_sampling::{Deal, Facts, Schedule};
+use awning_core::{Error, Result, Time};
+use awning_sampling::{Deal, Division, Facts, Plan, Schedule};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::dataset::Dataset;
 use crate::paces::Paces;
+use crate::portion::{Divided, Portion, Summary};
 use crate::saved::{Saved, count_stretches};
 use crate::tally::Tally;
 
@@ -101,7 +102,12 @@ pub(crate) struct Job {
     pub(crate) sampling: Sampling,
     pub(crate) dataset: Arc<Dataset>,
     pub(crate) facts: Facts,
-    pub(crate) tally: Tally,
+    /// It passes to each later copy of the job on this node.
+    pub(crate) tally: Arc<Tally>,
+    /// Given if this node holds only a portion of the job. Its facts are then only the scores of those samples.
+    pub(crate) portion: Option<Portion>,
+    /// Given once another node has asked for its portion.
+    pub(crate) divided: Divided,
     pub(crate) paces: Mutex<Paces>,
     pub(crate) saved: Mutex<Saved>,
     /// What one sample costs the cache.
@@ -124,7 +130,7 @@ impl Job {
             epochs,
             seed,
         };
-        let tally = Tally::default();
+        let tally = Arc::<Tally>::default();
         tally.touch(now);
         Self {
             log: log_name(&name),
@@ -133,8 +139,13 @@ impl Job {
             origin,
             identity,
             sampling,
-            facts: Facts::new(shape, groups),
+            facts: match dataset.is_whole() {
+                true => Facts::new(shape, groups),
+                false => Facts::only_scores(shape, dataset.held.clone()),
+            },
             tally,
+            portion: (!dataset.is_whole()).then(Portion::default),
+            divided: Divided::default(),
             paces: Mutex::default(),
             saved: Mutex::default(),
             sample_cost: dataset.sample_cost.into(),
@@ -143,6 +154,57 @@ impl Job {
             schedule: ArcSwapOption::empty(),
             dataset,
         }
+    }
+
+    /// Takes over the counts of an earlier copy, if that is of the same job.
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        if self.identity == old.identity && self.dataset.is_like(&old.dataset) {
+            old.tally.touch(self.tally.used_at());
+            self.tally = old.tally.clone();
+            self.reads_directly = old.reads_directly.load(Relaxed).into();
+        }
+    }
+
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tally, &other.tally)
+    }
+
+    /// For what only a leader does. It fails only if this node has lost the lead since the request came.
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        match self.portion {
+            Some(_) => Err(Error::slow_down(format!("the job {:?} is changing its leader", self.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Of a portion, it may be an outline.
+    pub(crate) fn followed_plan(&self) -> Option<Arc<Plan>> {
+        match &self.portion {
+            Some(portion) => portion.heard.lock().plan.clone(),
+            None => self.facts.frozen(self.followed()?.epoch).ok()?,
+        }
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        match &self.portion {
+            Some(portion) => portion.heard.lock().summary,
+            None => Summary {
+                coverage: self.facts.coverage(),
+                repeats: self.followed_plan().map(|plan| plan.repeats(self.dataset.len())),
+                scored: self.facts.scores.count(),
+                memory: self.memory_of_facts() + self.dataset.memory(),
+            },
+        }
+    }
+
+    /// The hashes of the listed draws that are still to come, and then of the forecast. It must be whole. Blocks.
+    pub(crate) fn hashes_ahead(&self) -> Vec<u64> {
+        let Some((schedule, plan)) =
+            self.schedule().filter(|it| it.samples.is_some()).zip(self.followed_plan())
+        else {
+            return Vec::new();
+        };
+        plan.draws.ids.iter().skip(schedule.place()).filter_map(|&id| self.dataset.hash(id)).collect()
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -180,6 +242,15 @@ impl Job {
         self.schedule.store(schedule);
     }
 
+    /// A schedule that came from an earlier copy has that copy's plan, which must hear of new stretches too.
+    pub(crate) fn keep_schedule_up(&self) {
+        if let Some((schedule, plan)) = self.schedule().zip(self.followed_plan())
+            && schedule.plan().epoch == plan.epoch
+        {
+            let _ = schedule.plan().keep_up_with(&plan);
+        }
+    }
+
     /// A request for the whole of the plan counts as a look at it.
     pub(crate) fn follows(&self, epoch: u32, deal: Deal) -> bool {
         self.followed().is_some_and(|it| it.epoch == epoch && [it.deal(), Deal::WHOLE].contains(&deal))
@@ -194,7 +265,7 @@ impl Job {
             })
         };
         let mut hint = Hint::NONE;
-        if let Some(id) = self.dataset.made_index().and_then(|index| index.find(hash)) {
+        if let Some(id) = self.dataset.find(hash) {
             hint = planned(&|schedule| schedule.samples.as_ref()?.uses(id)).unwrap_or(hint);
             hint.score = self.facts.scores.get(id);
         }
@@ -205,6 +276,9 @@ impl Job {
     }
 
     pub(crate) fn has_unsaved(&self) -> bool {
+        if self.portion.is_some() {
+            return false;
+        }
         let (plans, kept) = self.facts.plans();
         let saved = self.saved.lock();
         !saved.is_sound
@@ -229,8 +303,17 @@ impl Job {
 
     /// Its share of `--job-memory` beside the dataset.
     pub(crate) fn memory(&self) -> u64 {
+        let held = self.dataset.held.count() as u64;
+        match (&self.portion, self.divided.current()) {
+            (Some(_), _) => held * Portion::MEMORY_PER_SAMPLE,
+            (None, Some(_)) => self.memory_of_facts() + held * Division::MEMORY_PER_SAMPLE,
+            (None, None) => self.memory_of_facts(),
+        }
+    }
+
+    fn memory_of_facts(&self) -> u64 {
         let is_uniform = matches!(self.sampling, Sampling::Uniform);
         let of_sampler = if is_uniform { 0 } else { (384 << 10) + 160 * u64::from(self.facts.shape.groups) };
-        self.dataset.scored_len() as u64 * self.sampling.memory_per_sample() + of_sampler
+        self.dataset.held.count() as u64 * self.sampling.memory_per_sample() + of_sampler
     }
 }

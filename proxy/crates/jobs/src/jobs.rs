@@ -9,6 +9,7 @@ use awning_core::{Error, Result, Time, blocking, to_the_end};
 use awning_formats::group_aim;
 use awning_reader::Reader;
 use awning_tiers::{Body, Chunk, Source, Tiers};
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::api::{self, JobReply};
@@ -24,6 +25,7 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::pace::Pacer;
 use crate::plan::{Planner, deal_to_follow};
+use crate::portion::{Giver, Holders, Taker};
 use crate::replica::Replicas;
 use crate::report::{Reporter, count_losses};
 use crate::room::note_use_elsewhere;
@@ -61,6 +63,7 @@ pub struct Jobs {
     reporter: Arc<Reporter>,
     feeder: Arc<Feeder>,
     direct: DirectReads,
+    giver: Option<Arc<Giver>>,
 }
 
 impl Jobs {
@@ -77,15 +80,27 @@ impl Jobs {
             origin: reader.origin().clone(),
             aim: group_aim(tiers.memory_capacity()),
         });
-        let journal = Arc::new(Journal { table: table.clone(), logs, leadership, loader });
+        let journal = Arc::new(Journal { table: table.clone(), logs, leadership, loader: loader.clone() });
         let follower = Arc::new(Follower {
             table: table.clone(),
             reader: reader.clone(),
             tiers: tiers.clone(),
             peers: peers.clone(),
         });
-        let replicas =
-            Arc::new(Replicas { table: table.clone(), journal: journal.clone(), follower: follower.clone() });
+        let holders = Arc::new(Holders { peers: peers.clone(), clock: table.clock });
+        let giver = peers
+            .clone()
+            .map(|peers| Arc::new(Giver { table: table.clone(), peers, holders: holders.clone() }));
+        let taker = peers
+            .clone()
+            .map(|peers| Arc::new(Taker { table: table.clone(), peers, loader, follower: follower.clone() }));
+        let replicas = Arc::new(Replicas {
+            table: table.clone(),
+            journal: journal.clone(),
+            follower: follower.clone(),
+            holders: holders.clone(),
+            taker,
+        });
         let feeder = Arc::new(Feeder { table: table.clone(), reader: reader.clone(), tiers: tiers.clone() });
         let definer = Arc::new(Definer {
             table: table.clone(),
@@ -107,8 +122,9 @@ impl Jobs {
         let planner = Arc::new(Planner {
             table: table.clone(),
             journal: journal.clone(),
-            follower,
+            follower: follower.clone(),
             pacer,
+            holders,
             samplers: samplers.clone(),
             tiers: tiers.clone(),
             peers: peers.clone(),
@@ -119,7 +135,7 @@ impl Jobs {
             replicas: replicas.clone(),
             samplers: samplers.clone(),
             tiers: tiers.clone(),
-            reader,
+            follower,
             peers: peers.clone(),
             is_stored: journal.logs.is_some(),
         });
@@ -137,6 +153,7 @@ impl Jobs {
             reporter,
             feeder,
             direct,
+            giver,
         })
     }
 
@@ -235,6 +252,7 @@ impl Jobs {
     /// Ends lapsed leases and idle jobs, and stores the latest reports. Call it about once a second.
     pub async fn keep_up(&self) {
         self.direct.leases.end_lapsed();
+        self.table.all().iter().for_each(|job| self.replicas.holders.give_back(job));
         let claims = &self.table.claims;
         claims.take_paces(&self.table.clock);
         if self.expire().await | self.table.put_idle_to_sleep() | self.feeder.fade() || claims.have_drifted()
@@ -261,7 +279,7 @@ impl Jobs {
             if is_overdue(&job) && table.find(&job.name).is_some_and(|current| Arc::ptr_eq(&current, &job)) {
                 tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
                 table.replace(&job.log, None);
-                table.orphans.lock().push(job.log.clone());
+                table.orphans.lock().push((job.log.clone(), job.identity.clone()));
                 changed = true;
             }
         }
@@ -287,15 +305,19 @@ impl Jobs {
         jobs.iter().map(|job| self.status(job)).collect()
     }
 
-    /// Blocks.
-    pub fn details(&self, name: &str) -> Result<Value> {
+    /// A job's status, with how its scores are spread and its hardest samples.
+    pub async fn details(&self, name: &str) -> Result<Value> {
         let job = self.find(name)?;
-        Ok(self.status(&job).in_detail(&job))
+        let mut details = json!(self.status(&job));
+        let spread = self.replicas.holders.spread(job).await?;
+        ["histogram", "hardest"].into_iter().for_each(|field| details[field] = spread[field].clone());
+        Ok(details)
     }
 
-    /// The pieces of a CSV file of the job's samples, hardest first. Blocks.
-    pub fn scores(&self, name: &str) -> Result<impl Iterator<Item = Result<Vec<u8>>> + Send + use<>> {
-        Ok(ranking::as_csv(self.find(name)?))
+    /// The pieces of a CSV file of the job's samples, hardest first.
+    pub async fn scores(&self, name: &str) -> Result<impl Iterator<Item = Result<Vec<u8>>> + Send + use<>> {
+        let job = self.replicas.read_whole(self.find(name)?).await?;
+        blocking(move || Ok(ranking::as_csv(job))).await
     }
 }
 
@@ -306,20 +328,35 @@ impl Jobs {
         request.job().map(log_name)
     }
 
-    /// Whether this node's replica can deal the plan, which spares the leader all ranks but the first.
+    /// Whether this node's copy can deal the plan, which spares the leader all ranks but the first.
     pub async fn can_deal(&self, request: &Request) -> bool {
         let api::Body::Plan { request, .. } = &request.0 else { return false };
-        let is_followed = || {
-            self.table.find(&request.job).is_some_and(|job| {
-                !request.installs()
-                    && job.follows(request.epoch, deal_to_follow(request, &job))
-                    && job.has_stored(request.epoch)
-                    && matches!(job.facts.frozen(request.epoch), Ok(Some(it)) if request.until(it.size()) <= it.made())
-            })
+        let followed = || {
+            let job = self.table.find(&request.job).filter(|_| !request.installs())?;
+            let plan =
+                job.followed_plan().filter(|_| job.follows(request.epoch, deal_to_follow(request, &job)))?;
+            let is_stored = job.portion.is_some() || job.has_stored(request.epoch);
+            (is_stored && request.until(plan.size()) <= plan.made()).then_some(job)
         };
-        is_followed()
-            && (self.journal.check().is_err()
-                || (self.sync(&log_name(&request.job)).await.is_ok() && is_followed()))
+        if followed().is_none()
+            || (self.journal.check().is_ok() && self.sync(&log_name(&request.job)).await.is_err())
+        {
+            return false;
+        }
+        match followed() {
+            Some(job) if job.portion.is_some() => {
+                self.replicas.holders.plan_to_deal(&job, request).await.is_some()
+            }
+            job => job.is_some(),
+        }
+    }
+
+    /// For a node that has a portion of the job with this log. `None` if this one does not have the answer.
+    pub async fn answer_peer(&self, log: &str, question: &[u8]) -> Result<Option<Bytes>> {
+        match &self.giver {
+            Some(giver) => giver.answer(log, question).await,
+            None => Ok(None),
+        }
     }
 
     pub async fn take_lead(&self, log: &str) -> Result<()> {
@@ -367,7 +404,8 @@ impl Jobs {
             return Err(Error::invalid("this node has other samples under that job's name"));
         }
         job.dataset.check_ids(&[id])?;
-        remote::piece(&self.feeder, &job, id, offset).await
+        let other = self.replicas.holders.locate(&job, &[id]).await?;
+        remote::piece(&self.feeder, &job, other.as_ref().unwrap_or(&job.dataset), id, offset).await
     }
 
     pub async fn take_scores(&self, bucket: &str, scores: Vec<(u64, f32)>) -> Result<()> {

@@ -135,6 +135,7 @@ impl Journal {
     async fn write(&self, _: &Ownership, job: &Arc<Job>, settings: &Settings) -> Result<bool> {
         let Some(logs) = &self.logs else { return Ok(false) };
         logs.check()?;
+        job.check_whole()?;
         let status = status_frame(settings);
         let (own, own_status) = (job.clone(), status.clone());
         let Unsaved { frames, is_snapshot, plans, stretches } =
@@ -219,13 +220,13 @@ impl Journal {
             return;
         }
         let orphans = self.table.orphans.lock().clone();
-        for log in orphans {
+        for (log, _) in orphans {
             let ownership = self.table.own(&log).await;
             if self.table.with_log(&log).is_none() {
                 let _ = self.remove(&ownership, &log, Writer::Anyone).await;
             }
             // Only now, or a request could have loaded the job from its log again.
-            self.table.orphans.lock().retain(|other| *other != log);
+            self.table.orphans.lock().retain(|(other, _)| *other != log);
         }
         let jobs = self.table.all().to_vec();
         let due = jobs.iter().filter(|job| self.logs.is_some() && job.has_unsaved() && self.has_lead(job));

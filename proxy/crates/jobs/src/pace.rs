@@ -52,6 +52,7 @@ impl Pacer {
             }
             let request = StretchRequest { until, world, fit, pace };
             job.facts.extend(&plan, &request, &this.samplers.of_job(&job));
+            job.keep_schedule_up();
             Ok(())
         })
         .await

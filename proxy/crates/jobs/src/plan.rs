@@ -8,15 +8,15 @@ use awning_core::policy::{Draws, SampleId};
 use awning_core::{Error, Result, blocking, key_hash};
 use awning_sampling::{Deal, GroupRequest, INSTALLED, Places, Plan, PlanError, Runs};
 use awning_tiers::Tiers;
-use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::api::{PlanReply, PlanRequest};
-use crate::dataset::KeyList;
+use crate::api::PlanRequest;
+use crate::dealing::reply;
 use crate::follow::Follower;
 use crate::job::{Job, Sampling};
 use crate::journal::Journal;
 use crate::pace::Pacer;
+use crate::portion::Holders;
 use crate::sampler::Samplers;
 use crate::shares::Company;
 use crate::{Caller, Document, Holdings, Homes, JobTable, Peers, holdings};
@@ -65,6 +65,15 @@ fn check(request: &PlanRequest, job: &Job, is_binary: bool) -> Result<()> {
     Err(Error::invalid(problem))
 }
 
+/// Gives a check of the request against the count of the epoch's draws.
+fn check_start(request: &PlanRequest) -> impl Fn(usize) -> Result<()> + use<> {
+    let (start, is_piece) = (request.start as usize, request.count.is_some());
+    move |draws| match start > draws && !is_piece {
+        true => Err(Error::invalid(format!("start is {start}, but the epoch has {draws} draws"))),
+        false => Ok(()),
+    }
+}
+
 /// The deal that a request makes the job follow. Asking for a later piece does not move it.
 pub(crate) fn deal_to_follow(request: &PlanRequest, job: &Job) -> Deal {
     let asked = request.deal();
@@ -86,6 +95,7 @@ pub(crate) struct Planner {
     pub(crate) journal: Arc<Journal>,
     pub(crate) follower: Arc<Follower>,
     pub(crate) pacer: Arc<Pacer>,
+    pub(crate) holders: Arc<Holders>,
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) peers: Option<Arc<dyn Peers>>,
@@ -102,6 +112,12 @@ impl Planner {
         let job = self.table.job(caller, &request.job, request.fingerprint.as_deref())?;
         job.tally.touch(self.table.clock.now());
         check(&request, &job, is_binary)?;
+        if let Some(plan) = self.holders.plan_to_deal(&job, &request).await {
+            check_start(&request)(plan.size())?;
+            self.table.wake(&job, &self.tiers);
+            return blocking(move || reply(&job, &plan, &request, is_binary)).await;
+        }
+        job.check_whole()?;
         let turn = self.turn(&job, request.epoch).await;
         let plan = self.freeze(&job, &mut request).await?;
         let draws = plan.size();
@@ -124,41 +140,7 @@ impl Planner {
         {
             return Err(error);
         }
-        blocking(move || {
-            let epoch = request.epoch;
-            let stretches =
-                plan.stretches.as_ref().map(|it| base64_simd::STANDARD.encode_to_string(it.save()));
-            if request.save {
-                let saved = base64_simd::STANDARD.encode_to_string(plan.save());
-                let mut reply =
-                    json!({ "epoch": epoch, "draws": draws, "policy": plan.policy, "plan": saved });
-                reply["digest"] = format!("{:016x}", plan.digest()).into();
-                if let Some(stretches) = stretches {
-                    reply["stretches"] = stretches.into();
-                }
-                return Document::json(200, &reply);
-            }
-            let share = plan.share(
-                request.deal(),
-                request.rank,
-                request.count.map_or(usize::MAX, |count| count as usize),
-            );
-            let reply = PlanReply {
-                epoch,
-                keys: request
-                    .return_keys
-                    .then(|| KeyList { dataset: job.dataset.clone(), ids: Some(share.ids.clone()) }),
-                ids: share.ids,
-                weights: share.weights,
-                padding: share.padding,
-                policy: plan.policy.clone(),
-                distinct: plan.distinct(),
-                draws,
-                stretches,
-            };
-            if is_binary { Ok(reply.into_binary()) } else { Document::json(200, &reply) }
-        })
-        .await
+        blocking(move || reply(&job, &plan, &request, is_binary)).await
     }
 
     /// Jobs on one dataset make their plans in turn, so that those that start together see each other.
@@ -172,13 +154,7 @@ impl Planner {
 
     /// The epoch's plan: the one that the request brings, the one that is frozen, or a new one.
     async fn freeze(self: &Arc<Self>, job: &Arc<Job>, request: &mut PlanRequest) -> Result<Arc<Plan>> {
-        let (epoch, deal, is_piece) = (request.epoch, request.deal(), request.count.is_some());
-        let check_start = move |draws: usize| match deal.start as usize {
-            start if start > draws && !is_piece => {
-                Err(Error::invalid(format!("start is {start}, but the epoch has {draws} draws")))
-            }
-            _ => Ok(()),
-        };
+        let (epoch, deal, check_start) = (request.epoch, request.deal(), check_start(request));
         let frozen = job.facts.frozen(epoch);
         if !matches!(frozen, Ok(Some(_))) {
             self.journal.check()?;
@@ -203,12 +179,22 @@ impl Planner {
             return Err(Error::new(410, "PlanDropped", advice));
         }
         check_start(job.dataset.len())?;
-        let holdings = match job.sampling {
-            Sampling::Uniform => Holdings::default(),
-            _ => holdings::everywhere(job, &self.tiers, self.peers.as_deref()).await?,
+        let (holdings, ahead) = match job.sampling {
+            Sampling::Uniform => Default::default(),
+            _ => {
+                (holdings::everywhere(job, &self.tiers, self.peers.as_deref()).await?, self.ahead(job).await)
+            }
         };
         let (this, places) = (self.clone(), request.places.take().unwrap_or_default());
-        blocking(move || this.make(&own, epoch, deal, &holdings, &places).map_err(refusal)).await
+        blocking(move || this.make(&own, epoch, deal, &holdings, &ahead, &places).map_err(refusal)).await
+    }
+
+    /// The hashes of the next draws of the job that this one should keep step with, if there is one.
+    async fn ahead(&self, job: &Job) -> Vec<u64> {
+        match Company::of(job, self.table.claims.awake(), &self.table.clock).leader_of_samples() {
+            Some(leader) => self.holders.hashes_ahead(leader).await.unwrap_or_default(),
+            None => Vec::new(),
+        }
     }
 
     fn make(
@@ -217,10 +203,11 @@ impl Planner {
         epoch: u32,
         deal: Deal,
         holdings: &Holdings,
+        ahead: &[u64],
         places: &[crate::Place],
     ) -> Result<Arc<Plan>, PlanError> {
         let dataset = &job.dataset;
-        let resident = flags(&holdings.resident, dataset.scored_len());
+        let resident = flags(&holdings.resident, dataset.held.count());
         let resident_groups =
             dataset.shards().map_or_else(Vec::new, |it| holdings::resident_groups(it, holdings));
         let company = Company::of(job, self.table.claims.awake(), &self.table.clock);
@@ -240,7 +227,7 @@ impl Planner {
         let peers = self.peers.as_deref();
         let homes = holdings::homes(places, &self.tiers, peers).filter(|_| dataset.is_scored).map(from_start);
         let machines = holdings::machines(places, peers).map(from_start);
-        let home = |id| (homes.as_ref()?.of_sample)(dataset.place(id), dataset.index().hash(id));
+        let home = |id| (homes.as_ref()?.of_sample)(dataset.place(id), dataset.hash(id)?);
         let machine = |id| (machines.as_ref()?.of_sample)(dataset.place(id), 0);
         let places = homes.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &home });
         let by_machine = machines.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &machine });
@@ -249,7 +236,7 @@ impl Planner {
             world: deal.world,
             fit: fit.try_into().unwrap_or(u32::MAX),
             resident: &resident,
-            shared: &company.shared_samples(),
+            shared: &company.shared_samples(ahead),
             places: places.as_ref(),
             groups: dataset.shards().map(|_| GroupRequest {
                 room,

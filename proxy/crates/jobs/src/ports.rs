@@ -7,6 +7,7 @@ use awning_core::log::Stamp;
 use awning_core::policy::{Fault, GroupId, Pace, Policy, SampleId, StoredPolicies};
 use awning_core::{Result, Time};
 use awning_reader::PeerAnswer;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Place;
@@ -43,8 +44,11 @@ pub trait Leadership: Send + Sync {
     /// The node that was last seen to lead a log, if it is still a member.
     fn known_leader(&self, log: &str) -> Option<Leader>;
 
-    /// If no node leads the log, this one does from now on.
+    /// If no node leads the log, one does from now on: its deputy, or this one if the log is new.
     async fn leader(&self, log: &str) -> Result<Leader>;
+
+    /// As it is now. Its text is empty if there is no such log.
+    async fn stamp(&self, log: &str) -> Result<Stamp>;
 
     /// Whether the last heartbeat showed the log with this stamp.
     fn is_current(&self, log: &str, stamp: &Stamp) -> bool;
@@ -80,9 +84,39 @@ pub struct Homes {
     pub of_sample: Box<dyn Fn(u64, u64) -> Option<u32>>,
 }
 
+/// The nodes, as one view has them.
+pub struct Roster {
+    pub view: String,
+    /// Their ids.
+    pub nodes: Vec<String>,
+    /// The position of the one that owns a hash.
+    pub owner: Box<dyn Fn(u64) -> usize>,
+}
+
+/// Who is asked about a job.
+#[derive(Clone, Copy)]
+pub enum Whom {
+    Leader,
+    /// The node that is to lead next.
+    Deputy,
+    /// In turn, those above this node in the tree that the job's log has. No node is above one that is above it.
+    Ancestors,
+}
+
 /// The other nodes of a cluster. A group, or a loose object, has one owner.
 #[async_trait]
 pub trait Peers: Send + Sync {
+    /// This node's.
+    fn id(&self) -> String;
+
+    fn roster(&self) -> Roster;
+
+    fn is_deputy(&self, log: &str) -> bool;
+
+    /// Has another node call `Jobs::answer_peer`. `None` if it is silent, or does not have the answer.
+    /// With `is_long`, the answer holds no read up.
+    async fn ask(&self, log: &str, whom: Whom, question: &[u8], is_long: bool) -> Option<Result<Bytes>>;
+
     /// Whether another node owns the hash, whether or not it answers.
     fn is_owned_elsewhere(&self, hash: u64) -> bool;
 

@@ -10,6 +10,7 @@ use awning_tiers::{Body, Chunk, Source};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Peers;
+use crate::dataset::Dataset;
 use crate::feed::{Begun, Feeder};
 use crate::job::Job;
 
@@ -27,20 +28,23 @@ pub(crate) async fn finish(
     feeder: Arc<Feeder>,
     peers: Arc<dyn Peers>,
     job: Arc<Job>,
+    dataset: Arc<Dataset>,
     id: SampleId,
     answer: PeerAnswer,
 ) -> Result<Delivery> {
     let (source, first) = match answer.await {
         Some(Ok(given)) => (given.source.max(Source::Peer), Chunk::from(given.bytes)),
-        _ => piece(&feeder, &job, id, 0).await?,
+        _ => piece(&feeder, &job, &dataset, id, 0).await?,
     };
     let given = bytes::Buf::remaining(&first) as u64;
-    let length = job.dataset.shards().filter(|it| !it.is_decoded()).map_or(given, |it| it.sample(id).size());
+    let length =
+        dataset.shards().filter(|it| !it.is_decoded()).map_or(given, |it| dataset.span(it, id).size());
     if given != length.min(PIECE) && given != length {
         return Err(Error::internal("a peer gave a sample of another length"));
     }
     let rest = stream::iter((given..length).step_by(PIECE as usize)).then(move |offset| {
-        let (feeder, job, answer) = (feeder.clone(), job.clone(), ask(&*peers, &job, id, offset));
+        let (feeder, job, dataset) = (feeder.clone(), job.clone(), dataset.clone());
+        let answer = ask(&*peers, &job, id, offset);
         async move {
             if let Some(answer) = answer
                 && let Some(Ok(given)) = answer.await
@@ -48,18 +52,24 @@ pub(crate) async fn finish(
             {
                 return Ok(given.bytes.into());
             }
-            Ok(piece(&feeder, &job, id, offset).await?.1)
+            Ok(piece(&feeder, &job, &dataset, id, offset).await?.1)
         }
     });
     Ok(Delivery { source, length, body: Body::Stream(stream::iter([Ok(first)]).chain(rest).boxed()) })
 }
 
 /// Reads a piece here. The first counts against the plan.
-pub(crate) async fn piece(feeder: &Feeder, job: &Job, id: SampleId, offset: u64) -> Result<(Source, Chunk)> {
+pub(crate) async fn piece(
+    feeder: &Feeder,
+    job: &Job,
+    dataset: &Dataset,
+    id: SampleId,
+    offset: u64,
+) -> Result<(Source, Chunk)> {
     let schedule = job.schedule().filter(|_| offset == 0);
     let mut name = ObjectName::new(&job.dataset.bucket, "");
     let (Location::Within { span, mut wanted, with_rest }, is_first) =
-        feeder.locate(job, schedule.as_deref(), id, &mut name)
+        feeder.locate(dataset, schedule.as_deref(), id, &mut name)
     else {
         return Err(Error::invalid("the job has no shards"));
     };

@@ -1,19 +1,22 @@
 //! Keeps this node's replica of each job in step with the job's log in the cluster.
 //!
 //! A node catches up with the log before it acts as leader. Where the two have parted, the log wins,
-//! unless the store has lost it meanwhile: then the replica that has come furthest does.
+//! unless the store has lost it meanwhile: then the replica that has come furthest does. A node that
+//! needs only a `portion` of a job gets that from the leader, and does not read the log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use awning_core::log::{Commit, Log, Logs, Stamp, Writer};
-use awning_core::{ErrorKind, Result, blocking, to_the_end};
+use awning_core::{Error, ErrorKind, Result, blocking, to_the_end};
 use bytes::Bytes;
 
 use crate::follow::Follower;
 use crate::job::{Job, Ownership, is_log_name, log_name};
 use crate::journal::{Journal, mark_loaded};
+use crate::portion::{Holders, Placed, Taker};
 use crate::stored::{replay, snapshot_frames, status_frame};
+use crate::table::unknown_job;
 use crate::{Caller, JobTable, Leadership};
 
 fn has_outlived(own: &Job, stored: &Job) -> bool {
@@ -22,11 +25,18 @@ fn has_outlived(own: &Job, stored: &Job) -> bool {
         && own.facts.epochs() > stored.facts.epochs()
 }
 
+/// Whether a node that does not lead a job holds as much of it as it should, and has no changes of its own.
+fn is_placed(job: &Job, view: &str) -> bool {
+    !job.has_unsaved() && job.saved.lock().placed_in.as_deref() == Some(view)
+}
+
 /// On a single machine there is nothing to keep in step, and its calls do nothing.
 pub(crate) struct Replicas {
     pub(crate) table: Arc<JobTable>,
     pub(crate) journal: Arc<Journal>,
     pub(crate) follower: Arc<Follower>,
+    pub(crate) holders: Arc<Holders>,
+    pub(crate) taker: Option<Arc<Taker>>,
 }
 
 impl Replicas {
@@ -56,8 +66,7 @@ impl Replicas {
         match self.table.job(caller, name, fingerprint) {
             Err(error)
                 if self.shared().is_some()
-                    && matches!(error.kind(), ErrorKind::Missing | ErrorKind::Conflict)
-                    && !self.table.orphans.lock().contains(&log_name(name)) =>
+                    && matches!(error.kind(), ErrorKind::Missing | ErrorKind::Conflict) =>
             {
                 Box::pin(self.sync(&log_name(name))).await?;
                 self.table.job(caller, name, fingerprint)
@@ -71,13 +80,17 @@ impl Replicas {
         let mut logs: BTreeSet<_> =
             store.names().await.into_iter().flatten().filter(|log| is_log_name(log)).collect();
         logs.extend(self.table.all().iter().map(|job| job.log.clone()));
-        logs.retain(|log| !self.table.orphans.lock().contains(log));
         for log in logs {
             // Asked at every change, so that a takeover is prompt and a leader is known if the store goes.
             let Ok(leader) = leadership.leader(&log).await else { return };
             let is_in_step = self.table.with_log(&log).is_some_and(|job| {
                 let is_current = leadership.is_current(&log, &job.saved.lock().stamp);
-                is_current && if leader.is_me { self.journal.has_lead(&job) } else { !job.has_unsaved() }
+                is_current
+                    && if leader.is_me {
+                        self.journal.has_lead(&job)
+                    } else {
+                        is_placed(&job, &leadership.view())
+                    }
             });
             if !is_in_step && let Err(error) = self.sync(&log).await {
                 tracing::warn!(log, error = error.message(), "cannot bring a job up to date");
@@ -89,7 +102,7 @@ impl Replicas {
     /// has, and cannot store anything.
     pub(crate) async fn take_lead(self: &Arc<Self>, log: &str) -> Result<()> {
         let Some((_, leadership)) = self.shared() else { return Ok(()) };
-        match self.table.with_log(log) {
+        match self.table.with_log(log).filter(|job| job.portion.is_none()) {
             Some(job) if self.journal.has_lead(&job) || !leadership.is_leased() => return Ok(()),
             // Other nodes may hold the job, and not have given it back to the store yet.
             None if leadership.is_young() => leadership.announce(log).await,
@@ -103,23 +116,81 @@ impl Replicas {
         to_the_end(async move {
             let Some((logs, leadership)) = this.shared() else { return Ok(()) };
             let ownership = Arc::new(this.table.own(&log).await);
-            let view = leadership.view();
-            let is_known = this.table.with_log(&log).is_some();
-            let leader = match leadership.known_leader(&log) {
-                None if is_known => Some(leadership.leader(&log).await?),
-                known => known,
-            };
-            let leads = leader.is_some_and(|leader| leader.is_me);
-            this.catch_up(logs, &ownership, &log, leads).await?;
-            if let Some(job) = this.table.with_log(&log) {
-                job.saved.lock().led_in = leads.then_some(view);
-                if !is_known {
-                    leadership.leader(&log).await?;
+            let (view, job) = (leadership.view(), this.table.with_log(&log));
+            let stored = leadership.stamp(&log).await?;
+            let stamp = job.as_ref().map(|job| job.saved.lock().stamp.clone()).unwrap_or_default();
+            let is_whole = job.as_ref().is_some_and(|job| job.portion.is_none());
+            if stored.text.is_empty() && !is_whole {
+                // Unless a holder may be about to give it back to the store.
+                if job.is_some() && (stamp.era == stored.era || !leadership.is_young()) {
+                    this.forget(&log);
                 }
+                return Ok(());
+            }
+            let leads = leadership.leader(&log).await?.is_me;
+            let may_be_needed = is_whole && (stored.text.is_empty() || stamp.is_from_before(&stored));
+            let mut placed_in = None;
+            if let Some(taker) = this.taker.as_ref().filter(|_| !leads && !may_be_needed) {
+                if stamp == stored && job.as_ref().is_some_and(|job| is_placed(job, &view)) {
+                    return Ok(());
+                }
+                match taker.take(&ownership, &log).await? {
+                    Placed::Portion => return Ok(()),
+                    Placed::Whole => placed_in = Some(view.clone()),
+                    Placed::Unknown if job.is_none() || is_whole => {}
+                    Placed::Unknown => {
+                        return Err(Error::new(
+                            503,
+                            "ClusterUnavailable",
+                            "the job's leader does not answer",
+                        ));
+                    }
+                }
+            }
+            this.catch_up(logs, &ownership, &log, leads).await?;
+            if let Some(job) = this.table.with_log(&log).filter(|job| job.portion.is_none()) {
+                let mut saved = job.saved.lock();
+                (saved.led_in, saved.placed_in) = (leads.then_some(view), placed_in);
             }
             Ok(())
         })
         .await
+    }
+
+    /// For a portion whose holders do not answer: takes all of the job from its log, until the leader is back.
+    /// `None` if there is no room for that.
+    pub(crate) async fn hold_whole(self: &Arc<Self>, portion: &Job) -> Option<Arc<Job>> {
+        if portion.summary().memory > self.table.room_beside(&portion.log, &self.follower.tiers) {
+            return None;
+        }
+        let (this, log) = (self.clone(), portion.log.clone());
+        let take = async move {
+            let ownership = Arc::new(this.table.own(&log).await);
+            let is_lacked = this.table.with_log(&log).is_some_and(|job| job.portion.is_some());
+            match this.shared().filter(|_| is_lacked) {
+                Some((logs, _)) => this.catch_up(logs, &ownership, &log, false).await,
+                None => Ok(()),
+            }
+        };
+        to_the_end(take).await.ok()?;
+        self.table.find(&portion.name).filter(|job| job.portion.is_none() && job.is_copy_of(portion))
+    }
+
+    /// All of a job, for one request. Of a portion that is a copy from the log, which nothing keeps up to date.
+    pub(crate) async fn read_whole(&self, job: Arc<Job>) -> Result<Arc<Job>> {
+        let Some((logs, _)) = self.shared().filter(|_| job.portion.is_some()) else { return Ok(job) };
+        let ownership = self.table.own(&job.log).await;
+        let Log::Replaced(_, frames) = logs.read(&job.log, &Stamp::default(), true).await? else {
+            return Err(unknown_job(&job.name));
+        };
+        let loader = self.journal.loader.clone();
+        let whole = blocking(move || loader.load(&ownership, &frames)).await?;
+        whole.filter(|whole| whole.owner == job.owner).map(Arc::new).ok_or_else(|| unknown_job(&job.name))
+    }
+
+    fn forget(&self, log: &str) {
+        self.table.replace(log, None);
+        self.follower.tiers.record_all_hints();
     }
 
     async fn catch_up(
@@ -129,7 +200,8 @@ impl Replicas {
         log: &str,
         leads: bool,
     ) -> Result<()> {
-        let job = self.table.with_log(log);
+        let old = self.table.with_log(log);
+        let job = old.clone().filter(|job| job.portion.is_none());
         let stamp = job.as_ref().map(|job| job.saved.lock().stamp.clone()).unwrap_or_default();
         let mut found = logs.read(log, &stamp, false).await?;
         if let (Log::Grown(_, frames), Some(job)) = (&found, &job) {
@@ -145,7 +217,7 @@ impl Replicas {
             (Log::Grown(stamp, frames), Some(job)) if !frames.is_empty() => {
                 blocking(move || this.extend(&owned, &job, stamp, &frames)).await
             }
-            (Log::Replaced(stamp, frames), old) => {
+            (Log::Replaced(stamp, frames), whole) => {
                 let load = move || {
                     Ok(this
                         .journal
@@ -153,22 +225,22 @@ impl Replicas {
                         .load(&owned, &frames)?
                         .inspect(|job| mark_loaded(job, stamp, &frames, true)))
                 };
-                let Some(job) = blocking(load).await? else {
+                let Some(mut job) = blocking(load).await? else {
                     return self.journal.remove(ownership, log, Writer::Anyone).await;
                 };
-                if let Some(old) = old.as_ref().filter(|old| has_outlived(old, &job)) {
-                    return give_back(logs, old, Commit::Replace).await;
+                if let Some(whole) = whole.filter(|whole| has_outlived(whole, &job)) {
+                    return give_back(logs, &whole, Commit::Replace).await;
                 }
+                old.as_ref().inspect(|old| job.succeed(old));
                 let (this, owned) = (self.clone(), ownership.clone());
                 blocking(move || {
-                    this.adopt(&owned, old.as_deref(), Arc::new(job));
+                    this.follower.adopt(&owned, old.as_deref(), Arc::new(job), None);
                     Ok(())
                 })
                 .await
             }
             (Log::Removed, Some(_)) => {
-                self.table.replace(log, None);
-                self.follower.tiers.record_all_hints();
+                self.forget(log);
                 Ok(())
             }
             // If another replica is first, a leader must read that before it goes on.
@@ -182,26 +254,11 @@ impl Replicas {
     fn extend(&self, ownership: &Ownership, job: &Job, stamp: Stamp, frames: &[Bytes]) -> Result<()> {
         let before = job.followed();
         job.saved.lock().is_sound = false;
-        replay(job, ownership, frames, |hash| self.follower.tiers.record_hint(hash))?;
+        replay(job, ownership, frames, |ids| self.follower.note_scores(job, ids))?;
         mark_loaded(job, stamp, frames, false);
         job.tally.touch(self.table.clock.now());
-        if job.followed() != before {
-            self.follower.follow_leader(ownership, job);
-        }
+        self.follower.follow_leader(ownership, job, job.followed() != before, None);
         Ok(())
-    }
-
-    fn adopt(&self, ownership: &Ownership, old: Option<&Job>, job: Arc<Job>) {
-        // A node that joins in mid-epoch cannot tell how far the ranks have come, and waits for the next.
-        match old {
-            Some(old) if old.followed() == job.followed() && Arc::ptr_eq(&old.dataset, &job.dataset) => {
-                job.publish_schedule(ownership, old.schedule());
-            }
-            Some(_) => self.follower.follow_leader(ownership, &job),
-            None => {}
-        }
-        self.table.replace(&job.log.clone(), Some(job));
-        self.follower.tiers.record_all_hints();
     }
 }
 

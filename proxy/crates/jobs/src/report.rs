@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use awning_core::policy::{Given, Report, SampleId};
 use awning_core::{Error, ObjectName, Result, blocking};
-use awning_reader::Reader;
 use awning_tiers::Tiers;
 
 use crate::api::{Minibatch, ReportReply, ReportRequest};
+use crate::follow::Follower;
 use crate::implicit::Implicit;
 use crate::items::{Scope, scope};
 use crate::job::{Job, Sampling};
@@ -68,7 +68,7 @@ pub(crate) struct Reporter {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) samplers: Arc<Samplers>,
     pub(crate) tiers: Arc<Tiers>,
-    pub(crate) reader: Arc<Reader>,
+    pub(crate) follower: Arc<Follower>,
     pub(crate) peers: Option<Arc<dyn Peers>>,
     /// Whether jobs have logs, which must then hear of each reported sample.
     pub(crate) is_stored: bool,
@@ -100,6 +100,7 @@ impl Reporter {
 
     /// Counts the losses that it accepted.
     fn report_to_job(&self, job: &Job, batches: Vec<Minibatch>) -> Result<usize> {
+        job.check_whole()?;
         let dataset = &job.dataset;
         let mut report = Report::default();
         for Minibatch { ids, keys, losses } in batches {
@@ -114,13 +115,7 @@ impl Reporter {
             self.table.wake(job, &self.tiers);
         }
         if job.facts.report(&report, &self.samplers.of_job(job)) {
-            let keeps_samples = job.schedule().is_some_and(|schedule| schedule.plan().runs.keeps_samples);
-            for &id in &report.ids {
-                self.tiers.record_hint(dataset.index().hash(id));
-                if let Some(shards) = dataset.shards().filter(|_| keeps_samples) {
-                    self.reader.keep_alone(&shards.sample(id), &shards.group(shards.groups.of(id)));
-                }
-            }
+            self.follower.note_scores(job, &report.ids);
         }
         if self.is_stored {
             job.saved.lock().touch(&report.ids, dataset.len());

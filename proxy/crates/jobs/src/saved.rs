@@ -24,6 +24,8 @@ pub(crate) struct Saved {
     pub(crate) touched: Vec<SampleId>,
     /// In a cluster, the view in which this node leads the job and has caught up with its log.
     pub(crate) led_in: Option<String>,
+    /// On another node, the view in which the leader last said how much of the job it should hold.
+    pub(crate) placed_in: Option<String>,
 }
 
 pub(crate) fn count_stretches(plans: &[Arc<Plan>]) -> Vec<(u32, usize)> {

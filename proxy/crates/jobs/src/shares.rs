@@ -89,21 +89,23 @@ impl<'a> Company<'a> {
             .max_by_key(|(rival, schedule)| (rival.has_data_of(self.job), schedule.left()))
     }
 
+    /// The leader, if it is followed sample by sample.
+    pub(crate) fn leader_of_samples(&self) -> Option<Arc<Job>> {
+        let (leader, schedule) = self.leader().filter(|_| self.job.dataset.has_index())?;
+        schedule.samples.as_ref().map(|_| leader.clone())
+    }
+
     /// For each sample, one more than the draws until the leader reads it, or 0. Empty if that is 0 for all.
-    pub(crate) fn shared_samples(&self) -> Vec<u32> {
-        let waits = || {
-            let (leader, schedule) = self.leader()?;
-            schedule.samples.as_ref()?;
-            let (ours, theirs) = (self.job.dataset.made_index()?, leader.dataset.index());
-            let mut waits = vec![None; self.job.dataset.scored_len()];
-            for (wait, &id) in (0..).zip(schedule.listed_ahead()) {
-                if let Some(id) = ours.find(theirs.hash(id)) {
-                    waits[id as usize].get_or_insert(wait);
-                }
+    /// `ahead` has the hashes of the leader's next draws.
+    pub(crate) fn shared_samples(&self, ahead: &[u64]) -> Vec<u32> {
+        let dataset = &self.job.dataset;
+        let mut waits = vec![None; if ahead.is_empty() { 0 } else { dataset.held.count() }];
+        for (wait, &hash) in (0..).zip(ahead) {
+            if let Some(id) = dataset.find(hash) {
+                waits[id as usize].get_or_insert(wait);
             }
-            Some(column(waits.into_iter()))
-        };
-        waits().unwrap_or_default()
+        }
+        column(waits.into_iter())
     }
 
     /// The same for each group. One that the leader is half through counts as passed.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Leadership;
 use crate::job::{Job, Sampling};
+use crate::portion::Summary;
 use crate::sampler::Choice;
 use crate::tally::Counts;
 
@@ -28,6 +29,9 @@ pub struct JobStatus {
     /// The share of that epoch's draws that repeat a sample.
     repeats: Option<f64>,
     scored: usize,
+    /// The samples that this node knows, and what the job takes of its `--job-memory`.
+    held: usize,
+    memory: u64,
     /// The address of the node that leads it.
     leader: Option<String>,
     #[serde(flatten)]
@@ -37,7 +41,7 @@ pub struct JobStatus {
 impl JobStatus {
     pub(crate) fn of(job: &Job, sampler: Choice, leadership: Option<&dyn Leadership>, clock: &Clock) -> Self {
         let epoch = job.followed().map(|followed| followed.epoch);
-        let plan = epoch.and_then(|epoch| job.facts.frozen(epoch).ok().flatten());
+        let Summary { coverage, repeats, scored, .. } = job.summary();
         Self {
             job: job.name.clone(),
             bucket: job.dataset.bucket.clone(),
@@ -52,21 +56,22 @@ impl JobStatus {
             params: sampler.policy.as_ref().map(|policy| policy.params()).unwrap_or_default(),
             ignored_params: sampler.ignored,
             epoch,
-            coverage: job.facts.coverage(),
-            repeats: plan.map(|plan| plan.repeats(job.dataset.len())),
-            scored: job.facts.scores.count(),
+            coverage,
+            repeats,
+            scored,
+            held: if job.portion.is_some() { job.dataset.held.count() } else { job.dataset.len() },
+            memory: job.memory() + job.dataset.memory(),
             leader: leadership.and_then(|it| it.known_leader(&job.log)).map(|leader| leader.address),
             counts: job.tally.counts(clock),
         }
     }
+}
 
-    /// With how the job's scores are spread, and its hardest samples. Blocks.
-    pub(crate) fn in_detail(&self, job: &Job) -> Value {
-        let scores = &job.facts.scores;
-        let describe = |(id, loss)| json!({ "id": id, "key": job.dataset.key(id), "loss": loss, "score": scores.get(id) });
-        let mut details = json!(self);
-        details["histogram"] = json!(scores.histogram::<20>());
-        details["hardest"] = job.facts.hardest(20).into_iter().map(describe).collect();
-        details
-    }
+/// How a whole job's scores are spread, and its hardest samples. Blocks.
+pub(crate) fn spread(job: &Job) -> Value {
+    let scores = &job.facts.scores;
+    let describe =
+        |(id, loss)| json!({ "id": id, "key": job.dataset.key(id), "loss": loss, "score": scores.get(id) });
+    let hardest: Value = job.facts.hardest(20).into_iter().map(describe).collect();
+    json!({ "histogram": scores.histogram::<20>(), "hardest": hardest })
 }

@@ -7,17 +7,17 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use awning_core::Result;
 use awning_core::log::{damaged, decode, encode};
 use awning_core::origin::Origin;
 use awning_core::policy::{Draws, Given, SampleId, StoredPolicies};
-use awning_core::{ObjectName, Result, Version};
 use awning_formats::Layout;
 use awning_formats::tar::TarIndex;
 use awning_sampling::{Columns, Dealing, Keys, Plan, Reported, Runs, Stretch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::{Dataset, Samples, Shard, Shards};
+use crate::dataset::{Dataset, Samples, Shard, Shards, StoredShard};
 use crate::job::{Definition, Followed, Identity, Job, Ownership, Sampling, Settings};
 use crate::{JobTable, Policies};
 
@@ -89,8 +89,7 @@ struct StoredShards {
     is_scored: bool,
     aim: u64,
     schema: Option<Vec<u8>>,
-    /// Each one's key, ETag and layout.
-    shards: Vec<(String, Vec<u8>, Layout)>,
+    shards: Vec<StoredShard>,
     selection: Vec<(u32, u32)>,
 }
 
@@ -147,6 +146,10 @@ fn load_plan(job: &Job, frame: Frame<'_>) -> Result<Plan> {
     }
 }
 
+pub(crate) fn read_plan(job: &Job, frame: &[u8]) -> Result<Plan> {
+    load_plan(job, decode(frame)?)
+}
+
 fn order_frame(job: &Job, plan: &Plan, is_kept: bool) -> Bytes {
     let Draws { ids, weights } = &plan.draws;
     let listed =
@@ -181,32 +184,35 @@ pub(crate) fn status_frame(settings: &Settings) -> Bytes {
     })
 }
 
+pub(crate) fn read_status(frame: &[u8]) -> Result<Settings> {
+    let Frame::Status { params, followed } = decode(frame)? else { return Err(damaged()) };
+    let params = serde_json::from_str(&params).map_err(|_| damaged())?;
+    Ok(Settings { params, followed: followed.filter(|it| it.world > 0) })
+}
+
 fn samples_frame(dataset: &Dataset) -> Bytes {
     let Dataset { bucket, fingerprint, sample_cost, .. } = dataset;
     let summary =
         Summary { bucket: bucket.clone(), fingerprint: fingerprint.clone(), sample_cost: *sample_cost };
-    let stored = |it: &Shard| (it.version.name.key().to_owned(), it.version.etag.clone(), it.layout.clone());
     frame(&match &dataset.samples {
         Samples::Objects(keys) => Frame::Keys(
             summary,
             StoredKeys { keys: Cow::Borrowed(keys), shards: Vec::new(), spans: Vec::new() },
         ),
-        Samples::Shards(shards) => Frame::Shards(
+        Samples::Shards(shards) | Samples::Members(shards, ..) => Frame::Shards(
             summary,
             StoredShards {
                 is_scored: dataset.is_scored,
                 aim: shards.aim,
                 schema: shards.schema.clone(),
-                shards: shards.shards.iter().map(stored).collect(),
+                shards: shards.shards.iter().map(Shard::stored).collect(),
                 selection: shards.selection.pairs(),
             },
         ),
     })
 }
 
-/// Without the status. Also gives the count of plans that it covers.
-pub(crate) fn snapshot_frames(job: &Job) -> (Vec<Bytes>, u64) {
-    let (columns, (count, plans)) = job.facts.snapshot();
+pub(crate) fn definition_frames(job: &Job) -> Vec<Bytes> {
     let definition = Frame::Definition {
         name: &job.name,
         owner: &job.owner,
@@ -222,18 +228,25 @@ pub(crate) fn snapshot_frames(job: &Job) -> (Vec<Bytes>, u64) {
     };
     let mut frames = vec![frame(&definition)];
     frames.extend(job.origin.as_ref().map(|origin| frame(&Frame::Origin(origin))));
+    frames
+}
+
+/// Without the status. Also gives the count of plans that it covers.
+pub(crate) fn snapshot_frames(job: &Job) -> (Vec<Bytes>, u64) {
+    let (columns, (count, plans)) = job.facts.snapshot();
+    let mut frames = definition_frames(job);
     frames.push(samples_frame(&job.dataset));
     frames.extend(plans.iter().map(|plan| plan_frame(job, plan, true)));
     frames.push(frame(&Frame::Columns(columns)));
     (frames, count)
 }
 
-/// Applies changes, and tells `on_score` the hash of each sample whose score they hold.
+/// Applies changes, and tells `on_scores` of the samples whose scores they hold.
 pub(crate) fn replay(
     job: &Job,
     ownership: &Ownership,
     frames: &[Bytes],
-    on_score: impl Fn(u64),
+    on_scores: impl Fn(&[SampleId]),
 ) -> Result<()> {
     for frame in frames {
         match decode(frame)? {
@@ -244,15 +257,9 @@ pub(crate) fn replay(
             }
             Frame::Reports(reported) => {
                 job.facts.replay_reports(&reported).ok_or_else(damaged)?;
-                reported.samples.iter().for_each(|&(id, ..)| on_score(job.dataset.index().hash(id)));
+                on_scores(&Vec::from_iter(reported.samples.iter().map(|&(id, ..)| id)));
             }
-            Frame::Status { params, followed } => {
-                let params = serde_json::from_str(&params).map_err(|_| damaged())?;
-                job.publish_settings(
-                    ownership,
-                    Settings { params, followed: followed.filter(|it| it.world > 0) },
-                );
-            }
+            Frame::Status { .. } => job.publish_settings(ownership, read_status(frame)?),
             plan => job.facts.replay_plan(load_plan(job, plan)?),
         }
     }
@@ -268,34 +275,43 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    /// Makes a job of a whole log. `None` if its bucket's name has been given to another origin since.
-    pub(crate) fn load(&self, ownership: &Ownership, frames: &[Bytes]) -> Result<Option<Job>> {
-        let mut rest = frames.iter();
-        let mut next = || decode(rest.next().ok_or_else(damaged)?);
-        let Frame::Definition { name, owner, hash, run, epochs, seed, sampling } = next()? else {
+    /// Also gives the frames after it.
+    pub(crate) fn definition<'a>(&self, frames: &'a [Bytes]) -> Result<(Definition, &'a [Bytes])> {
+        let (first, rest) = frames.split_first().ok_or_else(damaged)?;
+        let Frame::Definition { name, owner, hash, run, epochs, seed, sampling } = decode(first)? else {
             return Err(damaged());
         };
-        let (origin, samples) = match next()? {
-            Frame::Origin(origin) => (Some(origin.to_owned()), next()?),
-            samples => (None, samples),
+        // Only a short frame can name an origin, and the samples' is slow to read.
+        let (origin, rest) = match rest.first().filter(|it| it.len() < 1 << 16).map(|it| decode(it)) {
+            Some(Ok(Frame::Origin(origin))) => (Some(origin.to_owned()), &rest[1..]),
+            _ => (None, rest),
         };
-        let dataset = self.dataset(samples).ok_or_else(damaged)?;
-        if origin != self.origin.identity(&dataset.bucket) {
-            tracing::warn!(
-                job = name,
-                bucket = dataset.bucket,
-                "a job is dropped, since its bucket has another origin now"
-            );
-            return Ok(None);
-        }
         let identity = Identity { definition: hash, run: serde_json::from_str(&run).map_err(|_| damaged())? };
         let sampling = match sampling {
             StoredSampling::Follow => Sampling::Follow,
             StoredSampling::Uniform => Sampling::Uniform,
             StoredSampling::Pinned(policy) => Sampling::Pinned(self.policies.load(&policy)?),
         };
-        let definition =
-            Definition { name: name.into(), owner: owner.into(), origin, identity, epochs, seed, sampling };
+        Ok((
+            Definition { name: name.into(), owner: owner.into(), origin, identity, epochs, seed, sampling },
+            rest,
+        ))
+    }
+
+    /// Makes a job of a whole log. `None` if its bucket's name has been given to another origin since.
+    pub(crate) fn load(&self, ownership: &Ownership, frames: &[Bytes]) -> Result<Option<Job>> {
+        let (definition, rest) = self.definition(frames)?;
+        let mut rest = rest.iter();
+        let mut next = || decode(rest.next().ok_or_else(damaged)?);
+        let dataset = self.dataset(next()?).ok_or_else(damaged)?;
+        if definition.origin != self.origin.identity(&dataset.bucket) {
+            tracing::warn!(
+                job = definition.name,
+                bucket = dataset.bucket,
+                "a job is dropped, since its bucket has another origin now"
+            );
+            return Ok(None);
+        }
         let job = Job::new(definition, dataset, Given::new(), self.table.clock.now());
         let mut kept = Vec::new();
         loop {
@@ -338,18 +354,17 @@ impl Loader {
         if sample_cost == 0 || aim == 0 || !shards.iter().all(|(.., layout)| layout.is_sound()) {
             return None;
         }
-        let shard = |(key, etag, layout): (String, _, _)| Shard {
-            version: Arc::new(Version { name: ObjectName::new(&bucket, &key), etag }),
-            layout,
-        };
-        let shards =
-            Shards::new(shards.into_iter().map(shard).collect(), aim, schema, Some(&selection)).ok()?;
+        let shards = shards.into_iter().map(|shard| Shard::load(&bucket, shard)).collect();
+        let shards = Shards::new(shards, aim, schema, Some(&selection)).ok()?;
         Some(Arc::new(Dataset::of_shards(bucket, fingerprint, sample_cost, is_scored, shards)))
     }
 
     fn known(&self, bucket: &str, fingerprint: &str, aim: Option<u64>) -> Option<Arc<Dataset>> {
         let is_same = |it: &&Arc<Dataset>| {
-            it.bucket == bucket && it.fingerprint == fingerprint && it.shards().map(|it| it.aim) == aim
+            it.is_whole()
+                && it.bucket == bucket
+                && it.fingerprint == fingerprint
+                && it.shards().map(|it| it.aim) == aim
         };
         self.table.all().iter().map(|job| &job.dataset).find(is_same).cloned()
     }

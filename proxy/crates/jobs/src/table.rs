@@ -81,8 +81,8 @@ pub struct JobTable {
     pub(crate) claims: Claims,
     pub(crate) listed: Listed,
     ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
-    /// The logs of jobs that were forgotten, which are still to be removed.
-    pub(crate) orphans: Mutex<Vec<String>>,
+    /// The logs of jobs that were forgotten, which are still to be removed. Until then those jobs are not adopted.
+    pub(crate) orphans: Mutex<Vec<(String, Identity)>>,
     /// The accounts of jobs that have left, whose prefetches are still to be recalled.
     pub(crate) departed: Mutex<Vec<Arc<Account>>>,
     pub(crate) limits: Limits,
@@ -103,8 +103,7 @@ impl Hints for JobTable {
         let jobs = self.claims.jobs();
         let is_in_use = jobs.iter().any(|job| !job.tally.is_asleep() && job.tally.has_read())
             || !self.implicit.load().is_empty();
-        let has_it =
-            |job: &Arc<Job>| job.dataset.made_index().is_some_and(|index| index.find(sample).is_some());
+        let has_it = |job: &Arc<Job>| job.dataset.find(sample).is_some();
         is_in_use && !jobs.iter().any(has_it) && self.hint(sample).score.is_nan()
     }
 }
@@ -141,7 +140,7 @@ impl JobTable {
         self.by_name.store(Arc::new(jobs.iter().map(|job| (job.name.clone(), job.clone())).collect()));
         let before = self.named.swap(Arc::new(jobs));
         self.claims.choose(&self.named);
-        let has_gone = |job: &&Arc<Job>| self.find(&job.name).is_none_or(|now| !Arc::ptr_eq(&now, job));
+        let has_gone = |job: &&Arc<Job>| self.find(&job.name).is_none_or(|now| !now.is_copy_of(job));
         let awake = before.iter().filter(|job| !job.tally.is_asleep() && job.tally.has_read());
         self.departed.lock().extend(awake.filter(has_gone).map(|job| job.tally.account.clone()));
     }
@@ -293,6 +292,12 @@ impl JobTable {
             && self.memory(others.chain([job])) + tiers.policy_memory() <= self.limits.memory
     }
 
+    /// What all else leaves of `--job-memory` for the job that has this log.
+    pub(crate) fn room_beside(&self, log: &str, tiers: &Tiers) -> u64 {
+        let taken = self.memory(self.all().iter().filter(|job| job.log != log)) + tiers.policy_memory();
+        self.limits.memory.saturating_sub(taken)
+    }
+
     /// Puts a job that has been indexed in place of any old one. Others may give way if it needs their room.
     pub(crate) fn admit(&self, job: &Arc<Job>, pending: &Arc<Pending>, tiers: &Tiers) -> Result<()> {
         let mut table = self.pending.lock();
@@ -329,7 +334,7 @@ impl JobTable {
         jobs.push(job.clone());
         for old in gone {
             tracing::info!(job = old.name, "forgetting a job to make room");
-            self.orphans.lock().push(old.log.clone());
+            self.orphans.lock().push((old.log.clone(), old.identity.clone()));
         }
         let some_went = jobs.len() <= before.len();
         self.publish(jobs);

@@ -118,6 +118,12 @@ async fn answer_other(node: &Node, call: Call<'_>, message: &Bytes) -> Reply {
             counter!(RELAYED).increment(bytes.as_ref().map_or(0, |it| it.len() as u64));
             return (reply(Ok(bytes.is_some())), bytes.map(Chunk::from));
         }
+        Call::Holder { log, question } => {
+            let answer = node.jobs.answer_peer(log, question).await;
+            let bytes = answer.as_ref().ok().cloned().flatten();
+            counter!(RELAYED).increment(bytes.as_ref().map_or(0, |it| it.len() as u64));
+            return (reply(answer.map(|it| it.is_some())), bytes.map(Chunk::from));
+        }
         Call::Idle { job } => reply(Ok(node.jobs.idle_time(job))),
         Call::Pace { job } => reply(node.jobs.pace_for_peer(job)),
         Call::Status => reply(Ok(node_status(&node.tiers))),

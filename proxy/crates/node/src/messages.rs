@@ -90,6 +90,11 @@ pub(crate) enum Call<'a> {
     Pace {
         job: &'a str,
     },
+    /// From a node that has a portion of a job. Gives whether there is an answer, and its bytes.
+    Holder {
+        log: &'a str,
+        question: &'a [u8],
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_cluster::{Cluster, Lane, Peer, Writing};
+use awning_cluster::{Cluster, Lane, Peer, RECEIVED, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
-use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place};
+use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place, Roster, Whom};
 use awning_reader::{Need, PeerAnswer, PeerData};
 use awning_tiers::partition_of;
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
@@ -117,6 +118,40 @@ impl awning_reader::Peers for Peers {
 
 #[async_trait]
 impl awning_jobs::Peers for Peers {
+    fn id(&self) -> String {
+        self.cluster.me().id.clone()
+    }
+
+    fn roster(&self) -> Roster {
+        let view = Arc::clone(&self.cluster.view());
+        let nodes = view.nodes.iter().map(|peer| peer.member.id.clone()).collect();
+        Roster { view: view.token.clone(), nodes, owner: Box::new(move |hash| view.owner(hash)) }
+    }
+
+    fn is_deputy(&self, log: &str) -> bool {
+        self.cluster.view().deputy(log).is_some_and(|peer| peer.is_me)
+    }
+
+    async fn ask(&self, log: &str, whom: Whom, question: &[u8], is_long: bool) -> Option<Result<Bytes>> {
+        let asked = match whom {
+            Whom::Leader => Vec::from_iter(self.cluster.known_leader(log)),
+            Whom::Deputy => Vec::from_iter(self.cluster.view().deputy(log).cloned()),
+            Whom::Ancestors => self.cluster.view().ancestors(log),
+        };
+        for peer in asked.into_iter().filter(|peer| !peer.is_me) {
+            let lane = if is_long { Lane::Bulk } else { Lane::Reads };
+            match peer.call(lane, encode(&Call::Holder { log, question })).await.and_then(read_reply) {
+                Some(Ok((true, answer))) => {
+                    metrics::counter!(RECEIVED, "from" => "peer").increment(answer.len() as u64);
+                    return Some(Ok(answer));
+                }
+                Some(Err(error)) => return Some(Err(error)),
+                _ => {}
+            }
+        }
+        None
+    }
+
     fn is_owned_elsewhere(&self, hash: u64) -> bool {
         let view = self.cluster.view();
         view.nodes.get(view.owner(hash)).is_some_and(|peer| !peer.is_me)
@@ -203,6 +238,10 @@ impl Leadership for Peers {
 
     async fn leader(&self, log: &str) -> Result<Leader> {
         Ok(as_leader(self.cluster.leader(log).await?))
+    }
+
+    async fn stamp(&self, log: &str) -> Result<Stamp> {
+        Ok(self.cluster.stamp(log).await?)
     }
 
     fn is_current(&self, log: &str, stamp: &Stamp) -> bool {

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use crate::history::History;
 use crate::sampler::{Instance, Known};
 use crate::{
-    Columns, Dealing, Groups, Plan, PlanRequest, Reported, SamplerSource, Scores, Stretch, StretchRequest,
+    Columns, Dealing, Groups, Held, Plan, PlanRequest, Reported, SamplerSource, Scores, Stretch,
+    StretchRequest,
 };
 
 const PLANS_KEPT: usize = 3;
@@ -73,17 +74,26 @@ pub struct Facts {
 
 impl Facts {
     pub fn new(shape: JobShape, groups: Arc<Groups>) -> Self {
-        let learned = Learned {
-            losses: Vec::new(),
-            history: History::new(shape),
-            batch: None,
-            sampler: Instance::default(),
-        };
+        let held = Held::All(if shape.is_scored { shape.samples as usize } else { 0 });
+        Self::with(shape, groups, held, History::new(shape))
+    }
+
+    /// For a node that has a portion of a job. It must be given no report and no plan.
+    pub fn only_scores(shape: JobShape, held: Held) -> Self {
+        Self::with(shape, Arc::default(), held, History::default())
+    }
+
+    fn with(shape: JobShape, groups: Arc<Groups>, held: Held, history: History) -> Self {
         Self {
             shape,
-            scores: Scores::new(if shape.is_scored { shape.samples as usize } else { 0 }),
+            scores: Scores::new(held),
             groups,
-            learned: Mutex::new(learned),
+            learned: Mutex::new(Learned {
+                losses: Vec::new(),
+                history,
+                batch: None,
+                sampler: Instance::default(),
+            }),
             frozen: Mutex::default(),
             coverage: AtomicU64::new(0),
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use awning_core::policy::GroupId;
+use awning_core::policy::{GroupId, SampleId};
 
 use crate::{Groups, Plan, Stretches};
 
@@ -52,12 +52,12 @@ pub struct GroupSchedule {
 }
 
 impl GroupSchedule {
-    /// Covers the plan's runs from `start` on, and its listed draws too if `with_listed`.
+    /// Covers the plan's runs from `start` on, and also the listed draws that are given with their positions.
     pub(crate) fn new(
         plan: Arc<Plan>,
         groups: &Groups,
         start: u32,
-        with_listed: bool,
+        listed_draws: Option<&mut dyn Iterator<Item = (u32, SampleId)>>,
         is_foreign: &dyn Fn(GroupId) -> bool,
     ) -> Self {
         let mut visits: Vec<Visit> =
@@ -71,12 +71,12 @@ impl GroupSchedule {
             visit.uses += uses;
             visit.due = visit.due.min(position.saturating_sub(start));
         };
-        if with_listed {
-            for (position, &id) in (0..).zip(plan.listed()).skip(start as usize) {
-                add(groups.of(id), 1, position);
-            }
+        let (runs, listed, with_listed) = (&plan.runs, plan.listed as u32, listed_draws.is_some());
+        for (position, id) in
+            listed_draws.into_iter().flatten().filter(|(at, _)| (start..listed).contains(at))
+        {
+            add(groups.of(id), 1, position);
         }
-        let (runs, listed) = (&plan.runs, plan.listed as u32);
         let mut from = start;
         if plan.dealing.is_some()
             && plan.stretches.is_none()
@@ -125,6 +125,9 @@ impl GroupSchedule {
             *visit.left.get_mut() = left;
             left > 0
         });
+        if with_listed {
+            uses = listed.saturating_sub(start);
+        }
         let mut bytes_before = vec![0];
         for &group in &order {
             bytes_before.push(bytes_before[bytes_before.len() - 1] + u64::from(groups.sizes[group as usize]));
@@ -275,7 +278,7 @@ mod tests {
     fn a_resumed_plan_spends_every_group_exactly_whatever_their_size() {
         for (group_size, start) in [(10, 0), (10, 77), (4, 77), (25, 199)] {
             let (plan, groups) = planned(group_size);
-            let schedule = GroupSchedule::new(plan.clone(), &groups, start, false, &|_| false);
+            let schedule = GroupSchedule::new(plan.clone(), &groups, start, None, &|_| false);
             for id in plan.share(Deal { start, world: 1 }, 0, usize::MAX).ids {
                 assert!(!schedule.is_finished() && schedule.uses(groups.of(id)).is_some());
                 schedule.consume(groups.of(id));
@@ -298,7 +301,7 @@ mod tests {
         assert!(own.iter().filter(|&&id| home(id) == Some(1)).count() > 4800);
 
         let restored = Arc::new(Plan::restore(0, 15_000, &plan.save()).unwrap());
-        let schedule = GroupSchedule::new(restored.clone(), &groups, 7777, false, &|_| false);
+        let schedule = GroupSchedule::new(restored.clone(), &groups, 7777, None, &|_| false);
         assert_eq!(restored.ids(0..15_000), plan.ids(0..15_000));
         for id in restored.ids(7777..15_000) {
             assert!(schedule.uses(groups.of(id)).is_some());
@@ -310,7 +313,7 @@ mod tests {
     #[test]
     fn prefetch_gives_each_own_group_once_in_the_plans_order_and_within_its_room() {
         let (plan, groups) = planned(10);
-        let schedule = GroupSchedule::new(plan.clone(), &groups, 0, false, &|group| group == 17);
+        let schedule = GroupSchedule::new(plan.clone(), &groups, 0, None, &|group| group == 17);
         schedule.consume(19);
         assert_eq!((schedule.take_due(300), schedule.take_due(300)), (vec![18, 16, 15], vec![]));
         schedule.consume(18);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use awning_core::policy::{GroupId, SampleId};
 
 /// Divides a job's samples into runs of neighbours. A job of loose objects has none.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Groups {
     /// Where each ends.
     ends: Vec<SampleId>,

@@ -6,6 +6,7 @@ use awning_core::policy::{GroupId, JobShape, SampleId};
 
 use crate::{Groups, Plan};
 
+#[derive(Default)]
 pub(crate) struct History {
     is_by_group: bool,
     pub(crate) draws: Vec<u16>,

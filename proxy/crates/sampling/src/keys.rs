@@ -33,6 +33,13 @@ impl Keys {
         *self = short;
     }
 
+    /// Some of them, none twice.
+    pub fn select(&self, ids: &[SampleId]) -> Self {
+        let mut some = Self { prefix: self.prefix.clone(), ..Self::default() };
+        ids.iter().for_each(|&id| _ = some.push(self.tail(id as usize)));
+        some
+    }
+
     /// For keys that were read back.
     pub fn is_sound(&self) -> bool {
         self.ends.is_sorted() && self.ends.iter().all(|&end| self.text.is_char_boundary(end as usize))

@@ -19,7 +19,7 @@ pub struct Plan {
     /// Who made it.
     pub policy: String,
     /// The share of the samples that its order holds.
-    distinct: f64,
+    pub(crate) distinct: f64,
     /// The listed draws, and then any forecast.
     pub draws: Draws,
     pub listed: usize,
@@ -29,7 +29,7 @@ pub struct Plan {
     /// Given if the draws of its runs are reordered for ranks on several machines.
     pub dealing: Option<Dealing>,
     /// How far into the order the epoch is expected to come. Runs count whole as soon as they enter.
-    reach: AtomicU32,
+    pub(crate) reach: AtomicU32,
 }
 
 /// Which draws are dealt, and to how many ranks.
@@ -86,7 +86,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn exact(epoch: u32, policy: String, draws: Draws, listed: usize, runs: Runs) -> Self {
+    pub(crate) fn exact(epoch: u32, policy: String, draws: Draws, listed: usize, runs: Runs) -> Self {
         Self {
             epoch,
             policy,
@@ -123,7 +123,7 @@ impl Plan {
         dealing.window(position, all.start.max(self.listed)..all.end)
     }
 
-    pub(crate) fn push(&self, stretch: Stretch) -> Result<(), String> {
+    pub fn push(&self, stretch: Stretch) -> Result<(), String> {
         let stretches = self.stretches.as_ref().ok_or("has no stretches")?;
         stretches.push(stretch)?;
         let place = stretches.place_at(self.size() as u32);

@@ -2,113 +2,99 @@
 //!
 //! A read does not say which draw it serves, so it counts as its sample's earliest unread one. A rank's
 //! progress is a count of such reads, so loader workers may run out of order, and a stray read moves it
-//! by one. A node of a cluster sees only the reads of its own samples, so it steps over the other draws.
-//! Nothing here takes a lock.
+//! by one. Nothing here takes a lock.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32};
 
 use awning_core::policy::SampleId;
 
-use crate::{Deal, Plan, Stretches};
+use crate::course::Course;
+use crate::{Held, Stretches};
 
 const NEVER: u32 = u32::MAX;
 
-/// Counted in the rank's own draws.
+/// Counted in the lane's own draws.
 #[derive(Default)]
-struct Rank {
+struct Lane {
     read: AtomicU32,
     prefetched: AtomicU32,
 }
 
 pub struct SampleSchedule {
-    plan: Arc<Plan>,
-    deal: Deal,
+    course: Course,
+    held: Held,
     /// By draw: the next draw of the same sample.
     later: Vec<u32>,
     /// By sample: its earliest unread draw, and how many are unread.
     next: Vec<AtomicU32>,
     left: Vec<AtomicU16>,
-    /// By sample, or empty: whether another node owns it.
-    foreign: Vec<bool>,
-    ranks: Vec<Rank>,
-    read: AtomicU32,
-    /// For a paced plan, each sample's place. A sample that was read may be repeated until `released` passes that.
-    places: Vec<u32>,
+    lanes: Vec<Lane>,
+    spent: AtomicU32,
+    /// For a paced plan, each sample's draw. A sample that was read may be repeated until `released` passes that.
+    draws: Vec<u32>,
     released: AtomicU32,
 }
 
 impl SampleSchedule {
-    pub(crate) fn new(plan: Arc<Plan>, samples: usize, deal: Deal, foreign: Vec<bool>) -> Self {
-        let ids = &plan.draws.ids;
-        let mut later = vec![NEVER; ids.len()];
-        let mut next = vec![NEVER; samples];
-        let mut left = vec![0u16; samples];
-        for (at, &id) in ids.iter().enumerate().skip(deal.start as usize).rev() {
-            if foreign.get(id as usize) != Some(&true) {
-                later[at] = std::mem::replace(&mut next[id as usize], at as u32);
-                left[id as usize] = left[id as usize].saturating_add(1);
+    pub(crate) fn new(course: Course, held: Held) -> Self {
+        let mut later = vec![NEVER; course.ids().len()];
+        let mut next = vec![NEVER; held.count()];
+        let mut left = vec![0u16; held.count()];
+        for (number, &id) in course.ids().iter().enumerate().skip(course.first as usize).rev() {
+            if let Some(slot) = held.slot(id) {
+                later[number] = std::mem::replace(&mut next[slot], number as u32);
+                left[slot] = left[slot].saturating_add(1);
             }
         }
-        let schedule = Self {
-            ranks: (0..(deal.world as usize).min(plan.listed)).map(|_| Rank::default()).collect(),
-            places: if plan.stretches.is_some() { next.clone() } else { Vec::new() },
-            released: deal.start.into(),
-            plan,
-            deal,
+        Self {
+            lanes: (0..course.lanes()).map(|_| Lane::default()).collect(),
+            draws: if course.plan.stretches.is_some() { next.clone() } else { Vec::new() },
+            released: course.first.into(),
+            course,
+            held,
             later,
             next: next.into_iter().map(AtomicU32::new).collect(),
             left: left.into_iter().map(AtomicU16::new).collect(),
-            foreign,
-            read: AtomicU32::new(0),
-        };
-        let skipped = (0..schedule.ranks.len() as u32).map(|rank| schedule.foreign_from(deal.start + rank));
-        schedule.read.store(skipped.sum(), Relaxed);
-        schedule
-    }
-
-    /// How many of a rank's draws in a row, from this one on, are other nodes'.
-    #[inline]
-    fn foreign_from(&self, at: u32) -> u32 {
-        if self.foreign.is_empty() {
-            return 0;
+            spent: AtomicU32::new(0),
         }
-        let draws = self.plan.listed().iter().skip(at as usize).step_by(self.deal.world as usize);
-        draws.take_while(|&&id| self.foreign[id as usize]).count() as u32
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        (self.deal.start + self.read()) as usize >= self.plan.listed
+        self.course.first + self.spent.load(Relaxed) >= self.course.end
     }
 
-    /// The draws that have been read or stepped over.
+    /// The draws that have been read. A node of a cluster judges that by how far it has come through its own.
     pub(crate) fn read(&self) -> u32 {
-        self.read.load(Relaxed)
+        let (course, next) = (&self.course, self.course.first + self.spent.load(Relaxed));
+        let position = if next < course.end { course.position(next) } else { course.plan.listed as u32 };
+        position - course.deal.start
     }
 
     /// The sample's uses left, if it has any, and the position of the first from the start of the deal.
     pub fn uses(&self, id: SampleId) -> Option<(u32, u32)> {
-        let next = self.next[id as usize].load(Relaxed);
+        let slot = self.held.slot(id)?;
+        let next = self.next[slot].load(Relaxed);
         if next == NEVER {
-            return self.may_repeat(id).then(|| (1, self.read()));
+            return self.may_repeat(slot).then(|| (1, self.read()));
         }
-        let left = self.left[id as usize].load(Relaxed).max(1);
-        Some((left.into(), next - self.deal.start))
+        let left = self.left[slot].load(Relaxed).max(1);
+        Some((left.into(), self.course.position(next) - self.course.deal.start))
     }
 
-    fn may_repeat(&self, id: SampleId) -> bool {
-        self.plan.stretches.as_ref().is_some_and(Stretches::has_repeats)
-            && (self.released.load(Relaxed)..NEVER).contains(&self.places[id as usize])
+    fn may_repeat(&self, slot: usize) -> bool {
+        self.course.plan.stretches.as_ref().is_some_and(Stretches::has_repeats)
+            && (self.released.load(Relaxed)..NEVER).contains(&self.draws[slot])
     }
 
     /// The samples that no repeat can come for any more. Each is given once.
     pub fn take_released(&self) -> &[SampleId] {
-        let Some(stretches) = &self.plan.stretches else { return &[] };
-        let until = (self.deal.start + self.read()).saturating_sub(stretches.hold());
+        let course = &self.course;
+        let Some(stretches) = &course.plan.stretches else { return &[] };
+        let until = course.number_at((course.deal.start + self.read()).saturating_sub(stretches.hold()));
         let from = self.released.fetch_max(until, Relaxed);
-        self.plan
-            .listed()
+        course
+            .ids()
             .get(from as usize..until as usize)
             .filter(|_| stretches.has_repeats())
             .unwrap_or_default()
@@ -117,74 +103,85 @@ impl SampleSchedule {
     /// Counts a read, and says whether the plan held one.
     #[inline]
     pub fn consume(&self, id: SampleId) -> bool {
-        let advance = |at: u32| ((at as usize) < self.plan.listed).then(|| self.later[at as usize]);
-        let Ok(at) = self.next[id as usize].fetch_update(Relaxed, Relaxed, advance) else { return false };
-        let _ = self.left[id as usize].fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        let number = (at - self.deal.start) % self.deal.world;
-        let steps = 1 + self.foreign_from(at.saturating_add(self.deal.world));
-        let rank = &self.ranks[number as usize];
-        if rank.read.fetch_add(steps, Relaxed) == 0 {
-            rank.read.fetch_add(self.foreign_from(self.deal.start + number), Relaxed);
-        }
-        self.read.fetch_add(steps, Relaxed);
+        let Some(slot) = self.held.slot(id) else { return false };
+        let advance = |number: u32| (number < self.course.end).then(|| self.later[number as usize]);
+        let Ok(number) = self.next[slot].fetch_update(Relaxed, Relaxed, advance) else { return false };
+        let _ = self.left[slot].fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        self.lanes[self.course.lane_of(number)].read.fetch_add(1, Relaxed);
+        self.spent.fetch_add(1, Relaxed);
         true
     }
 
     pub(crate) fn prefetch_again(&self) {
-        self.ranks.iter().for_each(|rank| rank.prefetched.store(0, Relaxed));
+        self.lanes.iter().for_each(|lane| lane.prefetched.store(0, Relaxed));
     }
 
     /// The draws that have come within `window` of the ranks that are reading. Each is given once.
     pub fn take_due(&self, window: u32) -> Vec<SampleId> {
-        let reading = self.ranks.iter().filter(|rank| rank.read.load(Relaxed) > 0).count().max(1) as u32;
+        let course = &self.course;
+        let reading = || self.lanes.iter().enumerate().filter(|(_, lane)| lane.read.load(Relaxed) > 0);
+        let weight = reading().map(|(at, _)| course.weight(at)).sum::<u64>().max(1);
+        let reach = course.number_at(course.plan.reach()).min(course.end);
         let mut due = Vec::new();
-        for (number, rank) in self.ranks.iter().enumerate() {
-            let read = rank.read.load(Relaxed);
-            if read == 0 {
-                continue;
-            }
-            let reach = self.plan.reach().saturating_sub(self.deal.start);
-            let until = read.saturating_add(window.div_ceil(reading)).min(reach);
-            for step in rank.prefetched.fetch_max(until, Relaxed).max(read)..until {
-                let at = self.deal.start as usize + number + step as usize * self.deal.world as usize;
-                let Some(&id) = self.plan.listed().get(at) else { break };
-                if self.next[id as usize].load(Relaxed) as usize <= at {
-                    due.push((at, id));
-                }
-            }
+        for (at, lane) in reading() {
+            let ahead = (u64::from(window) * course.weight(at)).div_ceil(weight).min(window.into()) as u32;
+            let read = lane.read.load(Relaxed);
+            let until = read.saturating_add(ahead).min(course.steps_before(at, reach));
+            let steps = lane.prefetched.fetch_max(until, Relaxed).max(read)..until;
+            due.extend(steps.map(|step| course.draw(at, step)).filter(|&number| self.is_unread(number)));
         }
         due.sort_unstable();
-        due.into_iter().map(|(_, id)| id).collect()
+        due.into_iter().map(|number| course.ids()[number as usize]).collect()
+    }
+
+    fn is_unread(&self, number: u32) -> bool {
+        let slot = self.held.slot(self.course.ids()[number as usize]);
+        slot.is_some_and(|slot| self.next[slot].load(Relaxed) <= number)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use awning_core::policy::Draws;
 
     use super::*;
-    use crate::Runs;
+    use crate::{Deal, OwnDraws, Plan, Runs};
+
+    fn plan(size: usize, ids: &[u32]) -> Arc<Plan> {
+        let draws = Draws { ids: ids.to_vec(), weights: Vec::new() };
+        Arc::new(Plan::new(0, String::new(), size, draws, size, Runs::default()).unwrap())
+    }
 
     fn schedule(size: usize, ids: &[u32], deal: Deal) -> SampleSchedule {
-        let plan = Plan::new(
-            0,
-            String::new(),
-            size,
-            Draws { ids: ids.to_vec(), weights: Vec::new() },
-            size,
-            Runs::default(),
-        );
-        SampleSchedule::new(Arc::new(plan.unwrap()), size, deal, Vec::new())
+        SampleSchedule::new(Course::new(plan(size, ids), deal, None), Held::All(size))
+    }
+
+    /// Of a plan that draws the ids in order, on a node that has only its outline.
+    fn of_own(size: u32, deal: Deal, is_own: fn(u32) -> bool) -> SampleSchedule {
+        let plan = plan(size as usize, &Vec::from_iter(0..size));
+        let outline = Arc::new(Plan::of_outline(plan.outline(0)).unwrap());
+        let course = Course::new(outline, deal, Some(OwnDraws::of(&plan, is_own)));
+        SampleSchedule::new(course, Held::Some((0..size).filter(|&id| is_own(id)).collect()))
     }
 
     #[test]
     fn a_node_follows_a_rank_by_the_reads_of_its_own_samples() {
-        let plan = schedule(8, &[0, 1, 2, 3, 4, 5, 6, 7], Deal { start: 0, world: 1 }).plan;
-        let schedule =
-            SampleSchedule::new(plan, 8, Deal { start: 0, world: 1 }, (0..8).map(|id| id % 3 != 1).collect());
-        assert_eq!([0, 1].map(|id| schedule.consume(id)), [false, true]);
-        assert_eq!((schedule.read(), schedule.take_due(3)), (4, vec![4]));
-        assert!(schedule.consume(4) && schedule.consume(7) && schedule.is_finished());
+        let schedule = of_own(12, Deal { start: 2, world: 1 }, |id| id % 3 == 1);
+        assert_eq!([0, 1, 4].map(|id| schedule.consume(id)), [false, false, true]);
+        assert_eq!((schedule.read(), schedule.take_due(1), schedule.uses(10)), (5, vec![7], Some((1, 8))));
+        assert!(schedule.consume(7) && schedule.consume(10) && schedule.is_finished());
+    }
+
+    #[test]
+    fn ranks_with_few_draws_on_a_node_are_prefetched_for_together() {
+        // All of rank 0's draws are here, and two of each other rank's.
+        let schedule = of_own(1000, Deal { start: 0, world: 10 }, |id| id % 10 == 0 || id / 10 % 50 == 0);
+        schedule.consume(0);
+        assert_eq!(schedule.take_due(3), [10, 20, 30]);
+        schedule.consume(1);
+        assert_eq!(schedule.take_due(6), [2, 40, 50, 60]);
     }
 
     #[test]

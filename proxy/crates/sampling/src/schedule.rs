@@ -7,27 +7,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32};
 
-use awning_core::policy::SampleId;
+use awning_core::policy::GroupId;
 
-use crate::{Deal, GroupSchedule, Groups, Plan, SampleSchedule};
+use crate::course::Course;
+use crate::{Deal, GroupSchedule, Groups, Held, OwnDraws, Plan, SampleSchedule};
 
 /// The `step` of the fastest job, and the longest of any.
 const STEP: u32 = 16;
 const LONGEST_STEP: u64 = 1 << 20;
 
-type IsForeign<'a> = &'a dyn Fn(u32) -> bool;
-
 pub struct Following<'a> {
     pub deal: Deal,
     /// The time, shared by all jobs, of draw `deal.start`.
     pub begins: u64,
-    /// 0 if the job is too large to follow sample by sample.
-    pub samples: usize,
+    /// None if the job is too large to follow sample by sample.
+    pub held: Held,
     pub groups: &'a Groups,
     /// Whether a sample can be fetched only with its group.
     pub needs_groups: bool,
-    /// Whether another node owns a sample, and a group. `None` on a single machine.
-    pub foreign: Option<(IsForeign<'a>, IsForeign<'a>)>,
+    /// The draws of this node's samples. `None` on a single machine.
+    pub own: Option<OwnDraws>,
+    /// Whether another node owns a group.
+    pub is_foreign: &'a dyn Fn(GroupId) -> bool,
 }
 
 pub struct Schedule {
@@ -44,22 +45,22 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(plan: Arc<Plan>, following: &Following<'_>) -> Self {
-        let &Following { deal, begins, samples, groups, needs_groups, foreign } = following;
+    pub fn new(plan: Arc<Plan>, following: Following<'_>) -> Self {
+        let Following { deal, begins, held, groups, needs_groups, own, is_foreign } = following;
         // A paced plan is followed through its order, where the ranks do not take turns.
         let in_order =
             plan.stretches.as_ref().map_or(deal, |it| Deal { start: it.place_at(deal.start), world: 1 });
         let lists_groups = needs_groups && plan.runs.is_empty();
-        let by_sample =
-            (samples > 0 && !lists_groups && (in_order.start as usize) < plan.listed).then(|| {
-                let foreign =
-                    foreign.map(|(is_foreign, _)| (0..samples as SampleId).map(is_foreign).collect());
-                SampleSchedule::new(plan.clone(), samples, in_order, foreign.unwrap_or_default())
-            });
         let by_group = (lists_groups || (plan.runs.is_by_group && !groups.is_empty())).then(|| {
-            let is_foreign = |group| foreign.is_some_and(|(_, is_foreign)| is_foreign(group));
-            GroupSchedule::new(plan.clone(), groups, in_order.start, lists_groups, &is_foreign)
+            let mut listed: Box<dyn Iterator<Item = _>> = match own.as_ref().filter(|_| plan.is_outline()) {
+                Some(OwnDraws(own)) => Box::new(own.iter().copied()),
+                None => Box::new((0..).zip(plan.listed().iter().copied())),
+            };
+            let listed = lists_groups.then_some(&mut listed as _);
+            GroupSchedule::new(plan.clone(), groups, in_order.start, listed, is_foreign)
         });
+        let by_sample = (held.count() > 0 && !lists_groups && (in_order.start as usize) < plan.listed)
+            .then(|| SampleSchedule::new(Course::new(plan.clone(), in_order, own), held));
         Self {
             plan,
             deal,
@@ -93,12 +94,12 @@ impl Schedule {
     }
 
     pub fn left(&self) -> usize {
-        self.plan.size().saturating_sub(self.start as usize + self.read() as usize)
+        self.plan.size().saturating_sub(self.place())
     }
 
-    /// The listed draws that are still to come, on any node, and then the forecast.
-    pub fn listed_ahead(&self) -> &[SampleId] {
-        self.plan.draws.ids.get(self.start as usize + self.read() as usize..).unwrap_or_default()
+    /// How far into the plan's order the ranks have come.
+    pub fn place(&self) -> usize {
+        self.start as usize + self.read() as usize
     }
 
     /// When a draw is expected, by its position from the start of the deal.

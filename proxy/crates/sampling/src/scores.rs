@@ -1,36 +1,44 @@
 //! Each sample's score, which keepers read without a lock.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicU32};
 
 use awning_core::policy::SampleId;
 
+use crate::Held;
+
 /// NaN stands for no score. It takes no memory until the first is set.
 pub struct Scores {
-    size: usize,
+    held: Held,
     bits: OnceLock<Box<[AtomicU32]>>,
+    count: AtomicIsize,
 }
 
 impl Scores {
-    pub(crate) fn new(size: usize) -> Self {
-        Self { size, bits: OnceLock::new() }
+    pub(crate) fn new(held: Held) -> Self {
+        Self { held, bits: OnceLock::new(), count: 0.into() }
     }
 
     pub fn get(&self, id: SampleId) -> f32 {
-        self.bits.get().map_or(f32::NAN, |bits| f32::from_bits(bits[id as usize].load(Relaxed)))
+        let found = self.bits.get().zip(self.held.slot(id));
+        found.map_or(f32::NAN, |(bits, slot)| f32::from_bits(bits[slot].load(Relaxed)))
     }
 
+    /// Nothing is kept of a sample that is not held.
     pub fn set(&self, id: SampleId, score: f32) {
-        if score.is_nan() && self.bits.get().is_none() {
+        let Some(slot) = self.held.slot(id).filter(|_| !score.is_nan() || self.bits.get().is_some()) else {
             return;
+        };
+        let unscored = || (0..self.held.count()).map(|_| AtomicU32::new(f32::NAN.to_bits())).collect();
+        let before = f32::from_bits(self.bits.get_or_init(unscored)[slot].swap(score.to_bits(), Relaxed));
+        if before.is_nan() != score.is_nan() {
+            self.count.fetch_add(if score.is_nan() { -1 } else { 1 }, Relaxed);
         }
-        let unscored = || (0..self.size).map(|_| AtomicU32::new(f32::NAN.to_bits())).collect();
-        self.bits.get_or_init(unscored)[id as usize].store(score.to_bits(), Relaxed);
     }
 
     pub(crate) fn to_vec(&self) -> Vec<f32> {
-        (0..self.size as SampleId).map(|id| self.get(id)).collect()
+        self.held.ids().map(|id| self.get(id)).collect()
     }
 
     fn known(&self) -> impl Iterator<Item = f32> {
@@ -40,7 +48,7 @@ impl Scores {
 
     /// How many samples have a score.
     pub fn count(&self) -> usize {
-        self.known().count()
+        self.count.load(Relaxed).max(0) as usize
     }
 
     /// How many scores fall into each of `N` equal steps from 0 to 1.

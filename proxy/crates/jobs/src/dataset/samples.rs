@@ -1,18 +1,23 @@
 //! A dataset: loose objects, or samples in shards.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use awning_core::policy::SampleId;
 use awning_core::{Error, ObjectName, Result};
-use awning_sampling::{Groups, Keys, SampleIndex};
+use awning_reader::Span;
+use awning_sampling::{Groups, Held, Keys, SampleIndex};
 use serde::{Serialize, Serializer};
 use twox_hash::XxHash3_128;
 
 use super::{Selection, Shards};
 
+/// Its lists are by slot.
 pub(crate) enum Samples {
     Objects(Keys),
-    Shards(Box<Shards>),
+    Shards(Arc<Shards>),
+    /// Some samples of tar shards whose indexes are not here: each one's name and bytes.
+    Members(Arc<Shards>, Keys, Vec<Range<u64>>),
 }
 
 pub(crate) struct Dataset {
@@ -23,10 +28,13 @@ pub(crate) struct Dataset {
     /// False if it is too large to keep facts for each sample.
     pub(crate) is_scored: bool,
     pub(crate) samples: Samples,
-    /// Finds a sample by the hash of its own entry. For shards it is made when a job first needs it.
-    index: OnceLock<SampleIndex>,
+    /// The samples that have facts of their own here: all or none, or in a cluster those of this node.
+    pub(crate) held: Held,
+    pub(super) count: usize,
+    /// Finds a slot by the hash of its sample's own entry. It is made when a job first needs it.
+    pub(super) index: OnceLock<SampleIndex>,
     /// Finds named samples in shards by key. Few trainers ask, so it too is made on demand.
-    by_key: OnceLock<SampleIndex>,
+    pub(super) by_key: OnceLock<SampleIndex>,
 }
 
 /// Checkpoints hold fingerprints, so what goes into one, and how, is a format.
@@ -65,13 +73,14 @@ impl Dataset {
         };
         let index = SampleIndex::new((0..keys.len() as SampleId).map(hash).collect())
             .map_err(|id| Error::invalid(format!("the key {:?} is listed twice", keys.get(id))))?;
-        let samples = Samples::Objects(keys);
         Ok(Self {
             bucket,
             fingerprint,
             sample_cost,
             is_scored: true,
-            samples,
+            held: Held::All(keys.len()),
+            count: keys.len(),
+            samples: Samples::Objects(keys),
             index: index.into(),
             by_key: OnceLock::new(),
         })
@@ -84,19 +93,21 @@ impl Dataset {
         is_scored: bool,
         shards: Shards,
     ) -> Self {
-        let samples = Samples::Shards(Box::new(shards));
+        let count = shards.selection.len() as usize;
         Self {
             bucket,
             fingerprint,
             sample_cost,
             is_scored,
-            samples,
+            samples: Samples::Shards(Arc::new(shards)),
+            held: Held::All(if is_scored { count } else { 0 }),
+            count,
             index: OnceLock::new(),
             by_key: OnceLock::new(),
         }
     }
 
-    /// Some of its samples, which share its groups and cache entries. Blocks.
+    /// Some of its samples, which share its groups and cache entries. It must be whole. Blocks.
     pub(crate) fn subset(&self, ranges: &[(SampleId, SampleId)], most_scored: u64) -> Result<Self> {
         let selection = Selection::new(ranges, self.len())?;
         let bucket = self.bucket.clone();
@@ -110,7 +121,7 @@ impl Dataset {
                 keys.shrink();
                 Self::of_objects(bucket, Fingerprint::of_keys(&keys), self.sample_cost, keys)
             }
-            Samples::Shards(all) => {
+            Samples::Shards(all) | Samples::Members(all, ..) => {
                 let mut fingerprint = Fingerprint::default();
                 fingerprint.add(self.fingerprint.as_bytes());
                 fingerprint.add(&awning_core::log::encode(&ranges));
@@ -123,20 +134,26 @@ impl Dataset {
     }
 
     pub(crate) fn len(&self) -> usize {
-        match &self.samples {
-            Samples::Objects(keys) => keys.len(),
-            Samples::Shards(shards) => shards.selection.len() as usize,
-        }
+        self.count
     }
 
-    /// How many samples have facts of their own: all or none.
-    pub(crate) fn scored_len(&self) -> usize {
-        if self.is_scored { self.len() } else { 0 }
+    pub(crate) fn is_whole(&self) -> bool {
+        matches!(self.held, Held::All(_))
+    }
+
+    /// Whether the two have the same samples in the same groups, whichever of them they hold.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let aim = |it: &Self| it.shards().map(|shards| shards.aim);
+        (&self.bucket, &self.fingerprint, self.is_scored, aim(self))
+            == (&other.bucket, &other.fingerprint, other.is_scored, aim(other))
     }
 
     #[inline]
     pub(crate) fn shards(&self) -> Option<&Shards> {
-        if let Samples::Shards(shards) = &self.samples { Some(shards) } else { None }
+        match &self.samples {
+            Samples::Objects(_) => None,
+            Samples::Shards(shards) | Samples::Members(shards, ..) => Some(shards),
+        }
     }
 
     pub(crate) fn groups(&self) -> Arc<Groups> {
@@ -147,41 +164,83 @@ impl Dataset {
         let own = match &self.samples {
             Samples::Objects(keys) => keys.memory() as u64,
             Samples::Shards(shards) => shards.memory(),
+            Samples::Members(shards, names, ranges) => {
+                shards.memory() + (names.memory() + 16 * ranges.len()) as u64
+            }
         };
-        own + 16 * self.scored_len() as u64
+        own + 16 * self.held.count() as u64
     }
 
     pub(crate) fn describe(&self) -> serde_json::Value {
         self.shards().map_or_else(|| serde_json::json!({}), Shards::describe)
     }
 
+    /// Whether it knows where a sample lies. The calls that take an id need that.
+    pub(crate) fn locates(&self, id: SampleId) -> bool {
+        matches!(self.samples, Samples::Shards(_)) || self.held.slot(id).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, id: SampleId) -> SampleId {
+        self.held.slot(id).expect("the dataset locates the sample") as SampleId
+    }
+
     pub(crate) fn key(&self, id: SampleId) -> String {
         match &self.samples {
-            Samples::Objects(keys) => keys.get(id),
-            Samples::Shards(shards) => shards.key(id),
+            Samples::Objects(keys) => keys.get(self.slot(id)),
+            Samples::Shards(shards) => shards.key(id, &shards.name(id)),
+            Samples::Members(shards, names, _) => shards.key(id, &names.get(self.slot(id))),
         }
     }
 
-    /// For a dataset that is scored. The first call blocks.
+    /// A sample's bytes or rows in its shard, which is one of these.
+    pub(crate) fn range(&self, shards: &Shards, id: SampleId) -> Range<u64> {
+        match &self.samples {
+            Samples::Members(.., ranges) => ranges[self.slot(id) as usize].clone(),
+            _ => shards.range(id),
+        }
+    }
+
+    /// The same as an entry of its own.
+    pub(crate) fn span(&self, shards: &Shards, id: SampleId) -> Span {
+        shards.sample(id, self.range(shards, id))
+    }
+
+    /// Reads and keepers use the index, and must not be the ones to make it. The first call blocks.
     #[inline]
     pub(crate) fn index(&self) -> &SampleIndex {
         self.index.get_or_init(|| {
-            let hashes = self.shards().map(|shards| {
-                (0..self.scored_len() as SampleId).map(|id| shards.sample(id).sample).collect()
-            });
-            SampleIndex::with_repeats(hashes.unwrap_or_default())
+            let hash = |id| match self.shards() {
+                Some(shards) => self.span(shards, id).sample,
+                None => ObjectName::new(&self.bucket, &self.key(id)).hash(),
+            };
+            SampleIndex::with_repeats(self.held.ids().map(hash).collect())
         })
     }
 
-    /// `None` until a job has a fact about one of its samples.
+    /// Whether a job has had a fact about one of its samples. Loose objects always have an index.
+    pub(crate) fn has_index(&self) -> bool {
+        self.index.get().is_some()
+    }
+
+    /// The hash of a sample's own entry, if the sample is held.
     #[inline]
-    pub(crate) fn made_index(&self) -> Option<&SampleIndex> {
-        self.index.get()
+    pub(crate) fn hash(&self, id: SampleId) -> Option<u64> {
+        self.held.slot(id).map(|slot| self.index().hash(slot as SampleId))
+    }
+
+    /// The reverse, if it has an index.
+    #[inline]
+    pub(crate) fn find(&self, hash: u64) -> Option<SampleId> {
+        Some(self.held.id(self.index.get()?.find(hash)? as usize))
     }
 
     /// The hash that picks a sample's node in a cluster.
     pub(crate) fn place(&self, id: SampleId) -> u64 {
-        self.shards().map_or_else(|| self.index().hash(id), |shards| shards.index.hash(shards.groups.of(id)))
+        match self.shards() {
+            Some(shards) => shards.index.hash(shards.groups.of(id)),
+            None => self.index().hash(self.slot(id)),
+        }
     }
 
     pub(crate) fn check_ids(&self, ids: &[SampleId]) -> Result<()> {
@@ -194,6 +253,7 @@ impl Dataset {
         }
     }
 
+    /// It must locate every sample.
     pub(crate) fn ids_of(&self, keys: &[String]) -> Result<Vec<SampleId>> {
         let hash = |key: &str| ObjectName::new(&self.bucket, key).hash();
         let by_key =
@@ -201,9 +261,7 @@ impl Dataset {
         let find = |key: &String| {
             let id = match self.shards() {
                 None => self.index().find(hash(key)),
-                Some(shards) if shards.shards[0].layout.has_names() => {
-                    self.by_key.get_or_init(by_key).find(hash(key))
-                }
+                Some(shards) if shards.has_names() => self.by_key.get_or_init(by_key).find(hash(key)),
                 Some(shards) => shards.id_of(key),
             };
             id.ok_or_else(|| Error::invalid(format!("the key {key:?} is not in the job")))

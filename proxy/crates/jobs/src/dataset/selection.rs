@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use awning_core::{Error, Result};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Selection {
     /// Ascending, and none is empty.
     ranges: Vec<Range<u32>>,

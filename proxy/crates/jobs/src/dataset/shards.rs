@@ -1,14 +1,16 @@
 //! Samples that lie in shards, in groups. It takes memory for each group, and for a sample only if the
 //! sample has a name.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use awning_core::policy::{GroupId, SampleId};
-use awning_core::{Error, Result, Version};
+use awning_core::{Error, ObjectName, Result, Version};
 use awning_formats::Layout;
 use awning_reader::{Decoder, Decoding, Span};
 use awning_sampling::{Groups, SampleIndex};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Selection;
@@ -23,11 +25,37 @@ pub(crate) struct Shard {
     pub(crate) layout: Layout,
 }
 
-/// Where a group lies. A subset may hold only some of these samples.
+impl Shard {
+    pub(crate) fn stored(&self) -> StoredShard {
+        (self.version.name.key().to_owned(), self.version.etag.clone(), self.layout.clone())
+    }
+
+    pub(crate) fn load(bucket: &str, (key, etag, layout): StoredShard) -> Self {
+        Self { version: Arc::new(Version { name: ObjectName::new(bucket, &key), etag }), layout }
+    }
+}
+
+/// Its key, ETag and layout.
+pub(crate) type StoredShard = (String, Vec<u8>, Layout);
+
+/// Where a group lies. A subset may hold only some of its samples.
+#[derive(Clone, Serialize, Deserialize)]
 struct Place {
     shard: u32,
-    samples: Range<u32>,
+    samples: u32,
+    range: Range<u64>,
     rows_per_part: u32,
+}
+
+/// How samples are numbered and grouped. With the shards, it is all that has no entry for each sample.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Table {
+    aim: u64,
+    schema: Option<Vec<u8>>,
+    selection: Selection,
+    groups: Arc<Groups>,
+    firsts: Vec<u32>,
+    places: Vec<Place>,
 }
 
 pub(crate) struct Shards {
@@ -71,15 +99,6 @@ impl Shards {
             return Err(Error::invalid("the job has no samples; check its bucket, prefix and suffixes"));
         }
         let selection = Selection::new(subset.unwrap_or(&[(0, total)]), total as usize)?;
-        let cursors = Arc::<Cursors>::default();
-        let decoder = |shard: &Shard| match &shard.layout {
-            Layout::Parquet(layout) => {
-                Some(Arc::new(RowDecoder::new(layout.clone(), cursors.clone())) as Arc<dyn Decoder>)
-            }
-            _ => None,
-        };
-        let decoders = shards.iter().filter_map(decoder).collect();
-
         let mut groups = Groups::default();
         let mut places = Vec::new();
         for (number, shard) in shards.iter().enumerate() {
@@ -95,14 +114,39 @@ impl Shards {
                     );
                     places.push(Place {
                         shard: number as u32,
-                        samples: group.samples,
+                        samples: group.samples.len() as u32,
+                        range: shard.layout.range(group.samples),
                         rows_per_part: group.rows_per_part,
                     });
                 }
                 has_earlier = count > 0;
             }
         }
-        let groups = Arc::new(groups);
+        Self::of_table(shards, Table { aim, schema, selection, groups: Arc::new(groups), firsts, places })
+    }
+
+    pub(super) fn table(&self) -> Table {
+        Table {
+            aim: self.aim,
+            schema: self.schema.clone(),
+            selection: self.selection.clone(),
+            groups: self.groups.clone(),
+            firsts: self.firsts.clone(),
+            places: self.places.clone(),
+        }
+    }
+
+    /// It does not look at a tar shard's index, which may be empty.
+    pub(super) fn of_table(shards: Arc<[Shard]>, table: Table) -> Result<Self> {
+        let Table { aim, schema, selection, groups, firsts, places } = table;
+        let cursors = Arc::<Cursors>::default();
+        let decoder = |shard: &Shard| match &shard.layout {
+            Layout::Parquet(layout) => {
+                Some(Arc::new(RowDecoder::new(layout.clone(), cursors.clone())) as Arc<dyn Decoder>)
+            }
+            _ => None,
+        };
+        let decoders = shards.iter().filter_map(decoder).collect();
         let mut this = Self {
             shards,
             aim,
@@ -130,7 +174,7 @@ impl Shards {
 
     pub(crate) fn memory(&self) -> u64 {
         let of_shards: u64 = self.shards.iter().map(|shard| 200 + shard.layout.memory()).sum();
-        of_shards + 48 * self.groups.len() as u64
+        of_shards + 64 * self.groups.len() as u64
     }
 
     pub(crate) fn is_whole(&self) -> bool {
@@ -143,7 +187,7 @@ impl Shards {
     }
 
     pub(crate) fn is_sparse(&self, group: GroupId) -> bool {
-        self.groups.samples(group).len() * SPARSE < self.places[group as usize].samples.len()
+        self.groups.samples(group).len() * SPARSE < self.places[group as usize].samples as usize
     }
 
     /// A sample's shard, and its number there.
@@ -153,10 +197,18 @@ impl Shards {
         (shard, place - self.firsts[shard])
     }
 
-    pub(crate) fn key(&self, id: SampleId) -> String {
+    /// Whether samples have names of their own, and so an entry each in their shard's layout.
+    pub(super) fn has_names(&self) -> bool {
+        self.shards[0].layout.has_names()
+    }
+
+    pub(super) fn name(&self, id: SampleId) -> Cow<'_, str> {
         let (shard, sample) = self.find(id);
-        let Shard { version, layout } = &self.shards[shard];
-        format!("{}#{}", version.name.key(), layout.name(sample))
+        self.shards[shard].layout.name(sample)
+    }
+
+    pub(super) fn key(&self, id: SampleId, name: &str) -> String {
+        format!("{}#{name}", self.shards[self.find(id).0].version.name.key())
     }
 
     /// For samples that have only numbers.
@@ -169,28 +221,28 @@ impl Shards {
     }
 
     /// A sample's bytes or rows in its shard.
-    pub(crate) fn range(&self, id: SampleId) -> Range<u64> {
+    pub(super) fn range(&self, id: SampleId) -> Range<u64> {
         let (shard, sample) = self.find(id);
         self.shards[shard].layout.range(sample..sample + 1)
     }
 
     /// A sample as an entry of its own.
-    pub(crate) fn sample(&self, id: SampleId) -> Span {
+    pub(super) fn sample(&self, id: SampleId, range: Range<u64>) -> Span {
         let (shard, _) = self.find(id);
         let decoding =
             self.decoders.get(shard).map(|it| Decoding { decoder: it.clone(), rows_per_part: 1, size: 0 });
-        Span::new(self.shards[shard].version.clone(), self.range(id), decoding)
+        Span::new(self.shards[shard].version.clone(), range, decoding)
     }
 
     fn unhashed_group(&self, group: GroupId) -> Span {
-        let Place { shard, samples, rows_per_part } = &self.places[group as usize];
-        let Shard { version, layout } = &self.shards[*shard as usize];
+        let Place { shard, range, rows_per_part, .. } = &self.places[group as usize];
+        let version = self.shards[*shard as usize].version.clone();
         let decoding = self.decoders.get(*shard as usize).map(|decoder| Decoding {
             decoder: decoder.clone(),
             rows_per_part: (*rows_per_part).into(),
             size: self.groups.sizes[group as usize].into(),
         });
-        Span { version: version.clone(), range: layout.range(samples.clone()), decoding, sample: 0 }
+        Span { version, range: range.clone(), decoding, sample: 0 }
     }
 
     pub(crate) fn group(&self, group: GroupId) -> Span {

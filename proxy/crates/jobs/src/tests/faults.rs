@@ -50,7 +50,7 @@ async fn a_failed_save_of_parameters_leaves_a_concurrent_change_in_place() {
     let (failed, succeeded, ()) = tokio::join!(set(json!({ "lost": 1 })), later, release);
     assert!(failed.is_err() && succeeded.is_ok());
     for rig in [&rig, &rig.restarted().await] {
-        assert_eq!(rig.jobs.details("j").unwrap()["params"], json!({ "kept": 2 }));
+        assert_eq!(rig.jobs.details("j").await.unwrap()["params"], json!({ "kept": 2 }));
     }
 }
 
@@ -61,7 +61,7 @@ async fn a_plan_is_not_handed_out_until_it_is_stored() {
     drop(rig.logs.fail_next_write());
     assert_eq!(rig.plan("j", 0).await.unwrap_err().code(), "StateUnavailable");
     assert_eq!(rig.plan("j", 0).await.unwrap().len(), 2);
-    assert_eq!(rig.restarted().await.jobs.details("j").unwrap()["coverage"], 1.0);
+    assert_eq!(rig.restarted().await.jobs.details("j").await.unwrap()["coverage"], 1.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,6 +82,6 @@ async fn an_idle_job_is_forgotten_with_its_log() {
     for is_known in [true, false] {
         tokio::time::advance(EXPIRY * 2 / 3).await;
         rig.jobs.keep_up().await;
-        assert_eq!(rig.restarted().await.jobs.details("j").is_ok(), is_known);
+        assert_eq!(rig.restarted().await.jobs.details("j").await.is_ok(), is_known);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use awning_cache::Model;
 use awning_core::key_hash;
 use awning_core::policy::{Eviction, Fault, GroupId, Hint, Hints, SampleId};
-use awning_sampling::{Deal, Facts, Following, Plan, SampleIndex, Schedule};
+use awning_sampling::{Deal, Facts, Following, Held, Plan, SampleIndex, Schedule};
 use parking_lot::RwLock;
 
 use super::miniature::Miniature;
@@ -94,12 +94,13 @@ impl<'a> Cache<'a> {
         let following = Following {
             deal: Deal::WHOLE,
             begins: self.schedule.as_ref().map_or(0, |it| it.now()),
-            samples: self.small.samples as usize,
+            held: Held::All(self.small.samples as usize),
             groups: &self.small.groups,
             needs_groups: self.small.is_decoded,
-            foreign: None,
+            own: None,
+            is_foreign: &|_| false,
         };
-        self.schedule = Some(Arc::new(Schedule::new(plan.clone(), &following)));
+        self.schedule = Some(Arc::new(Schedule::new(plan.clone(), following)));
         self.job.schedule.write().clone_from(&self.schedule);
         self.model.rehint_all();
     }

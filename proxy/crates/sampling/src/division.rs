@@ -1,0 +1,102 @@
+//! A job's samples, divided among the nodes that own them, and what each node has yet to hear.
+
+use std::sync::{Arc, Weak};
+
+use awning_core::policy::SampleId;
+use parking_lot::Mutex;
+
+use crate::{OwnDraws, Plan};
+
+/// The samples of one node that were scored lately. They are counted from the start, so a node can say how
+/// far it has heard.
+#[derive(Default)]
+struct News {
+    first: u64,
+    ids: Vec<SampleId>,
+}
+
+/// A plan, its digest, and the positions of each node's draws.
+type Draws = (Weak<Plan>, u64, Vec<Vec<u32>>);
+
+/// Nodes are known by their numbers.
+pub struct Division {
+    /// By sample.
+    owners: Vec<u32>,
+    /// By node, and ascending.
+    members: Vec<Arc<[SampleId]>>,
+    news: Mutex<Vec<News>>,
+    draws: Mutex<Draws>,
+}
+
+impl Division {
+    /// At most, with a plan that has a forecast.
+    pub const MEMORY_PER_SAMPLE: u64 = 20;
+
+    /// Each owner is below `nodes`.
+    pub fn new(owners: Vec<u32>, nodes: usize) -> Self {
+        let mut members = vec![Vec::new(); nodes];
+        (0..).zip(&owners).for_each(|(id, &owner)| members[owner as usize].push(id));
+        Self {
+            owners,
+            members: members.into_iter().map(Arc::from).collect(),
+            news: Mutex::new((0..nodes).map(|_| News::default()).collect()),
+            draws: Mutex::default(),
+        }
+    }
+
+    pub fn members(&self, node: usize) -> &Arc<[SampleId]> {
+        &self.members[node]
+    }
+
+    /// Call it after their scores have changed.
+    pub fn note_scores(&self, ids: &[SampleId]) {
+        let mut all = self.news.lock();
+        for &id in ids {
+            let node = self.owners[id as usize] as usize;
+            let news = &mut all[node];
+            news.ids.push(id);
+            if news.ids.len() > self.members[node].len() {
+                news.first += news.ids.drain(..).len() as u64;
+            }
+        }
+    }
+
+    /// The samples whose scores a node may lack, and how far it will have heard once it has them.
+    pub fn news(&self, node: usize, heard: Option<u64>) -> (Vec<SampleId>, u64) {
+        let news = &mut self.news.lock()[node];
+        let end = news.first + news.ids.len() as u64;
+        let Some(heard) = heard.filter(|heard| (news.first..=end).contains(heard)) else {
+            return (self.members[node].to_vec(), end);
+        };
+        news.ids.drain(..(heard - news.first) as usize);
+        news.first = heard;
+        (news.ids.clone(), end)
+    }
+
+    /// With the plan's digest. The first call for a plan sorts its draws for all nodes.
+    pub fn draws(&self, node: Option<usize>, plan: &Arc<Plan>) -> (OwnDraws, u64) {
+        let (known, digest, positions) = &mut *self.draws.lock();
+        if known.as_ptr() != Arc::as_ptr(plan) {
+            (*known, *digest, *positions) =
+                (Arc::downgrade(plan), plan.digest(), vec![Vec::new(); self.members.len()]);
+            for (position, &id) in (0..).zip(&plan.draws.ids) {
+                positions[self.owners[id as usize] as usize].push(position);
+            }
+        }
+        let own = node.into_iter().flat_map(|node| &positions[node]);
+        (OwnDraws(own.map(|&at| (at, plan.draws.ids[at as usize])).collect()), *digest)
+    }
+}
+
+#[test]
+fn a_node_hears_of_its_own_samples_until_it_says_that_it_has() {
+    let division = Division::new(vec![0, 1, 0, 1, 0], 2);
+    assert_eq!(division.news(0, None), (vec![0, 2, 4], 0));
+    division.note_scores(&[4, 1, 0]);
+    // The first answer may be lost.
+    assert_eq!([division.news(0, Some(0)), division.news(0, Some(0))], [(vec![4, 0], 2), (vec![4, 0], 2)]);
+    division.note_scores(&[2]);
+    assert_eq!(division.news(0, Some(2)), (vec![2], 3));
+    division.note_scores(&[3, 3]);
+    assert_eq!(division.news(1, Some(1)), (vec![1, 3], 3), "a node that is far behind gets all of its own");
+}
