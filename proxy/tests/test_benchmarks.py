@@ -12,10 +12,8 @@ from harness import BINARY, REPOSITORY, clean_env
 def benchmark(name, *arguments):
     paths = (str(REPOSITORY / path) for path in ("proxy/tests", "sdk/python/src", "examples"))
     env = {"AWNING_BIN": str(BINARY), "PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
-    env = clean_env(env)
-    del env["PYTEST_CURRENT_TEST"]  # With it, a cluster prints its logs among the tables.
     command = [sys.executable, REPOSITORY / f"proxy/benches/{name}.py", *map(str, arguments)]
-    run = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    run = subprocess.run(command, env=clean_env(env), capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     return run
 
@@ -48,9 +46,9 @@ def test_local_reads_puts_each_way_beside_a_plain_copy():
 
 
 def test_a_large_cluster_survives_its_leader():
-    small = ["--nodes", 3, "--samples", 1500, "--keys", 20_000, "--tokens", 640_000]
-    traffic, jobs = benchmark("large_cluster", *small, "--lease", "2s").stdout.split("\n\n")
-    assert [row[0] for row in table_rows(traffic)] == ["3"]
+    small = ["--nodes", 3, "--samples", 3000, "--held", 5000, "--keys", 20_000, "--tokens", 640_000]
+    traffic, held, jobs = benchmark("large_cluster", *small, "--lease", "2s").stdout.split("\n\n")
+    assert [row[0] for table in (traffic, held) for row in table_rows(table)] == ["3", "3"]
     assert [row[0] for row in table_rows(jobs)] == ["20,000 keys", "640,000 token samples"]
 
 

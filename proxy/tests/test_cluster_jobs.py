@@ -12,6 +12,8 @@ from harness.cluster import address, pooled
 
 N, SIZE = 3000, 4 * KIB
 EVERY = list(range(N))
+# With so little, every job here counts as large, and only two nodes hold it whole.
+DIVIDING = "8MiB"
 
 
 @pytest.fixture(scope="module")
@@ -19,16 +21,21 @@ def bucket(origin):
     return lay_out(origin, numbered(N), SIZE)
 
 
+@pytest.fixture(scope="module", params=["1GiB", DIVIDING], ids=["whole", "divided"])
+def job_memory(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def cluster(origin, tmp_path_factory):
-    with pooled(origin, tmp_path_factory.mktemp("cluster"), 3) as cluster:
+def cluster(origin, job_memory, tmp_path_factory):
+    with pooled(origin, tmp_path_factory.mktemp("cluster"), 3, job_memory=job_memory) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def small(origin, tmp_path):
+def small(origin, job_memory, tmp_path):
     """Three nodes that together hold about a quarter of `bucket`."""
-    with pooled(origin, tmp_path, 3, memory="1MiB") as cluster:
+    with pooled(origin, tmp_path, 3, memory="1MiB", job_memory=job_memory) as cluster:
         yield cluster
 
 

@@ -8,7 +8,7 @@ from threading import Event, Thread
 import pytest
 from samples import Job, chunks, lay_out, numbered, write
 from sharded import KeylessJob, dataset
-from test_cluster_jobs import entry, through
+from test_cluster_jobs import DIVIDING, entry, through
 
 from harness import MIB, wait_until
 from harness.cluster import Cluster, address, pooled, reachable
@@ -39,11 +39,20 @@ def test_a_large_job_lies_in_pieces_that_valkey_sends_once(root, tmp_path):
         assert max(lengths) == 2 * MIB < sum(lengths) / 4
         sent = re.findall(r"total_net_output_bytes:(\d+)", valkey.call("INFO", "stats"))[0]
         assert int(sent) < 1.2 * sum(lengths)
-        assert cluster.total("awning_log_bytes_total", **{"from": "peer"}) > 3 * sum(lengths)
         assert valkey.call("HGET", "{awning}:settings", "protocol") == "2"
 
         nodes[1].admin("DELETE", f"/jobs/{job.name}").ok()
         assert pieces_in(valkey) == []
+
+
+def test_the_nodes_pass_a_small_job_on_to_each_other(root, tmp_path):
+    with Valkey(tmp_path / "valkey") as valkey, Cluster(root, valkey.url) as cluster:
+        nodes = cluster.grow(6)
+        job = KeylessJob(nodes[0].s3, manifest(root, 20_000), manifest="manifest")
+        assert [entry(node, job)["held"] for node in nodes] == [20_000] * 6
+        stored = sum(int(valkey.call("STRLEN", key)) for key in pieces_in(valkey))
+        assert cluster.total("awning_log_bytes_total", **{"from": "valkey"}) == stored
+        assert cluster.total("awning_log_bytes_total", **{"from": "peer"}) > 3 * stored
 
 
 def test_a_full_valkey_says_so_and_keeps_the_cluster_and_its_jobs(root, tmp_path):
@@ -147,15 +156,16 @@ def test_a_write_that_commits_after_its_node_died_does_not_stay_stale(minio, fau
 
 
 @pytest.mark.parametrize(
-    ("kind", "sampling"), [("tar", "stream"), ("parquet", "stream"), ("tokens", "auto")]
+    ("kind", "sampling", "job_memory"),
+    [("tar", "stream", DIVIDING), ("parquet", "stream", "1GiB"), ("tokens", "auto", DIVIDING)],
 )
 def test_ranks_read_their_own_nodes_groups_and_each_byte_is_fetched_once(
-    cloud, tmp_path, kind, sampling
+    cloud, tmp_path, kind, sampling, job_memory
 ):
     data = dataset(kind)
     origin = cloud(data.objects)
     data.index(origin)
-    with pooled(origin, tmp_path, 3, memory=data.size // 10) as cluster:
+    with pooled(origin, tmp_path, 3, memory=data.size // 10, job_memory=job_memory) as cluster:
         nodes = cluster.nodes
         job, before = data.job(nodes[0], sampling=sampling), origin.counts()
         places = [{"machine": address(node)} for node in nodes]

@@ -84,6 +84,7 @@ pub(super) fn config(
         partitions: partitions.iter().map(|node| node.id).collect(),
         lease: args.cluster.cluster_lease,
         protocol: awning_cluster::PROTOCOL,
+        declares: true,
     };
     let limits = &args.limits;
     Ok(Config {

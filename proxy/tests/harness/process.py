@@ -53,6 +53,7 @@ def is_ambient(name: str) -> bool:
 
 def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not is_ambient(name)}
+    kept.pop("PYTEST_CURRENT_TEST", None)  # A child is no test, and must not print as one does.
     return {**kept, **ISOLATION, **(extra or {})}
 
 

@@ -1,14 +1,14 @@
-//! Runs the real placement and dealing for a large cluster, and follows a job's log from Valkey to every node.
+//! Runs the real placement, dealing and division for a large cluster, and adds up what a job makes each part send.
 //!
 //! `cargo run --release --example thousand_nodes [NODES [SAMPLES]]`
 
 use std::time::{Duration, Instant};
 
-use awning_cluster::{Member, ancestors, split_frame};
+use awning_cluster::{Member, ancestors};
 use awning_core::log::encode;
 use awning_core::policy::{Fault, JobShape, Report, SampleId, Sampler};
 use awning_core::{Placement, key_hash};
-use awning_sampling::{Deal, Facts, Places, PlanRequest, SamplerSource};
+use awning_sampling::{Deal, Division, Facts, Keys, Places, PlanRequest, SamplerSource};
 
 /// ImageNet-21k's size, on eight ranks a node that each take this many samples a second.
 const SAMPLES: u32 = 14_000_000;
@@ -18,6 +18,8 @@ const SAMPLES_PER_RANK: f64 = 100.0;
 const WITH_SNAPSHOTS: f64 = 4.0 / 3.0;
 /// About the bytes that Valkey sends a node each second beside the log: a heartbeat's reply, and the stamps.
 const CONTROL: f64 = 400.0;
+/// About the bytes of an update of a portion beside its scores and draws. A node gets one each second.
+const UPDATE: f64 = 200.0;
 const LEASE: Duration = Duration::from_secs(5);
 
 struct Uniform;
@@ -38,20 +40,22 @@ impl SamplerSource for Uniform {
     fn failed(&self, _: Fault) {}
 }
 
-/// The bytes of a frame that lie in pieces, and those that each node reads from Valkey itself.
-fn stored(value: &impl serde::Serialize) -> (f64, f64) {
-    let (listed, pieces) = split_frame(&encode(value).into());
-    (pieces.iter().map(|(_, bytes)| bytes.len() as f64).sum(), listed.len() as f64)
+fn length(value: &impl serde::Serialize) -> f64 {
+    encode(value).len() as f64
 }
 
-/// How many copies of each piece the busiest node relays, and the most hops from Valkey.
+fn key(id: SampleId) -> String {
+    format!("train/n{0:08}/n{0:08}_{1:05}.JPEG", id / 1000, id % 1000)
+}
+
+/// How many copies of a plan the busiest node passes on, and the most hops from a holder.
 fn relay(nodes: u32) -> (u32, usize) {
     let ids: Vec<_> = (0..nodes).map(|_| Member::new_id()).collect();
     let ids: Vec<_> = ids.iter().map(String::as_str).collect();
     let paths: Vec<_> = (0..ids.len()).map(|me| ancestors(&ids, me, "job")).collect();
     let mut copies = vec![0; ids.len()];
     paths.iter().filter_map(|path| path.first()).for_each(|&parent| copies[parent] += 1);
-    (copies.into_iter().max().unwrap_or(0), 1 + paths.iter().map(Vec::len).max().unwrap_or(0))
+    (copies.into_iter().max().unwrap_or(0), paths.iter().map(Vec::len).max().unwrap_or(0))
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -61,7 +65,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         (0..=nodes).map(|node| format!("10.0.{}.{}:8640", node / 250, node % 250)).collect();
     let placement =
         |count: u32| Placement::new(addresses[..count as usize].iter().map(|it| (it.as_str(), 1)));
-    let hash = |id: SampleId| key_hash(format!("data/train/{id}.jpg").as_bytes());
+    let hash = |id: SampleId| key_hash(format!("data/{}", key(id)).as_bytes());
     let (before, after, began) = (placement(nodes), placement(nodes + 1), Instant::now());
     let owners: Vec<u32> = (0..samples).map(|id| before.owner(hash(id)) as u32).collect();
     println!("{nodes} nodes, {samples} samples; finding all owners took {:.1?}", began.elapsed());
@@ -114,33 +118,50 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         partitions: vec![Some(0), Some(1)],
         lease: LEASE,
         protocol: awning_cluster::PROTOCOL,
+        declares: true,
     };
     let rate = f64::from(world) * SAMPLES_PER_RANK;
-    let ids: Vec<_> = plan.draws.ids.iter().copied().take(rate as usize).collect();
-    let lengths = vec![ids.len() as u32];
-    job.report(&Report { losses: vec![1.0; ids.len()], lengths, ids: ids.clone() }, &Uniform);
-    let ((scores, score_list), (draws, draw_list)) = (stored(&job.reported(&ids)), stored(&plan.draws.ids));
-    let seconds = f64::from(samples) / rate;
-    let epoch = (scores * f64::from(samples) / ids.len() as f64 + draws) / 1e6;
-    let (copies, hops) = relay(nodes);
+    let (seconds, began) = (f64::from(samples) / rate, Instant::now());
+    let (division, all) = (Division::new(owners, nodes as usize), 0..nodes as usize);
+    let own_draws: f64 = all.clone().map(|node| length(&division.draws(Some(node), &plan).0)).sum();
+    let mut keys = Keys::default();
+    division.members(0).iter().for_each(|&id| _ = keys.push(&key(id)));
+    keys.shrink();
+    let per_key = length(&(division.members(0), &keys)) / keys.len() as f64;
     println!(
-        "an epoch of {seconds:.1} s adds {epoch:.2} MB to the log, which reaches every node in {hops} hops"
+        "dividing the job and its plan took {:.1?}; a portion's keys take {:.2} MB",
+        began.elapsed(),
+        per_key * f64::from(samples / nodes) / 1e6
     );
 
-    let log = epoch / seconds * WITH_SNAPSHOTS;
-    let lists = f64::from(nodes) * (score_list + draw_list / seconds + CONTROL) / 1e6;
-    let losses = serde_json::to_vec(&(&ids, vec![std::f32::consts::E; ids.len()]))?.len() as f64;
-    println!("with snapshots, the log grows by {log:.1} MB a second");
-    println!(
-        "Valkey sends {:.1} MB a second, and the busiest node relays {:.1}",
-        log + lists,
-        f64::from(copies) * log
-    );
-    println!(
-        "the leader sends at most {:.1} MB a second, and takes in {:.1}",
-        f64::from(copies + 1) * log,
-        losses / ids.len() as f64 * rate / 1e6 + log
-    );
+    // One second's reports, or one epoch's if that is shorter.
+    let ids: Vec<_> = plan.draws.ids.iter().copied().take(rate as usize).collect();
+    let (lengths, began) = (vec![ids.len() as u32], Instant::now());
+    job.report(&Report { losses: vec![1.0; ids.len()], lengths, ids: ids.clone() }, &Uniform);
+    division.note_scores(&ids);
+    let news = |node| Vec::from_iter(division.news(node, Some(0)).0.into_iter().map(|id| (id, 0.5f32)));
+    let per_epoch = f64::from(samples) / ids.len() as f64;
+    let scores = all.map(|node| length(&news(node))).sum::<f64>() * per_epoch;
+    let (reports, draws) = (length(&job.reported(&ids)) * per_epoch, length(&plan.draws.ids));
+    println!("storing and sorting {} losses took {:.1?}, without a sampler", ids.len(), began.elapsed());
+
+    let log = (reports + draws) * WITH_SNAPSHOTS;
+    let located = (1.0 - local) * f64::from(samples) * per_key;
+    let portions = scores + own_draws + located + UPDATE * f64::from(nodes) * seconds;
+    let (copies, hops) = relay(nodes);
+    let passed_on = f64::from(copies) * draws;
+    let losses = serde_json::to_vec(&(&ids, vec![std::f32::consts::E; ids.len()]))?.len() as f64 * per_epoch;
+    println!("an epoch takes {seconds:.1} s, and a whole plan reaches every node in {hops} hops");
+    for (what, bytes) in [
+        ("Valkey sends", log + CONTROL * f64::from(nodes) * seconds),
+        ("the leader sends Valkey", log),
+        ("the leader sends other nodes at most", log + portions + passed_on),
+        ("the leader takes in at most", losses + log),
+        ("the busiest other node sends", passed_on),
+        ("a node with a portion gets", portions / f64::from(nodes) + draws),
+    ] {
+        println!("{what} {:.2} MB an epoch, or {:.1} a second", bytes / 1e6, bytes / 1e6 / seconds);
+    }
     let roster = serde_json::to_vec(&member)?.len() as f64 * f64::from(nodes) * f64::from(nodes);
     println!("a join or a leave makes Valkey send {:.0} MB", roster / 1e6);
     Ok(())

@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::handshake::{Dialer, Secret};
+use crate::interests::{Interests, NOTIFIED};
+use crate::long_call::PASSED;
 use crate::relay::{RECEIVED, RELAYED, Recent};
 use crate::standing::{Heartbeats, Standing};
 use crate::valkey::{Target, Valkey};
@@ -53,6 +55,7 @@ pub struct Cluster {
     pub(crate) bulk: Valkey,
     pub(crate) cache: OnceLock<Arc<dyn Cache>>,
     pub(crate) recent: Recent,
+    pub(crate) interests: Interests,
     pub(crate) view: ArcSwap<View>,
     pub(crate) heartbeats: tokio::sync::Mutex<Heartbeats>,
     pub(crate) standing: Mutex<Standing>,
@@ -67,6 +70,10 @@ pub fn describe_metrics() {
     describe_counter!("awning_peer_failures_total", "Times that a peer was found dead or silent");
     describe_counter!(RECEIVED, "Bytes of jobs and policies received, from a peer or from Valkey");
     describe_counter!(RELAYED, "Bytes of jobs and policies passed on to peers");
+    describe_counter!(PASSED, "Bytes that went from a peer's connection to a client's without a copy");
+    describe_counter!(NOTIFIED, "Calls that told another node of a write");
+    counter!(PASSED).increment(0);
+    counter!(NOTIFIED).increment(0);
     counter!(RELAYED).increment(0);
     counter!(RECEIVED, "from" => "peer").increment(0);
     counter!(RECEIVED, "from" => "valkey").increment(0);
@@ -97,6 +104,7 @@ impl Cluster {
             dialer,
             cache: OnceLock::new(),
             recent: Recent::default(),
+            interests: Interests::default(),
             heartbeats: Default::default(),
             standing: Mutex::default(),
             beaten: Default::default(),

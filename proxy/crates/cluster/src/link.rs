@@ -22,6 +22,7 @@ use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::Member;
 use crate::handshake::Dialer;
+use crate::lines::Lines;
 use crate::wire::{PING, Wire};
 
 /// A node's connections for reads, to all peers together.
@@ -49,6 +50,7 @@ pub struct Peer {
     dialer: Arc<Dialer>,
     /// The first is the bulk lane.
     links: Vec<Mutex<Option<mpsc::UnboundedSender<Call>>>>,
+    pub(crate) lines: Lines,
     is_down: AtomicBool,
 }
 
@@ -66,7 +68,14 @@ impl Future for Answer {
 impl Peer {
     pub(crate) fn new(is_me: bool, member: Member, nodes: usize, dialer: Arc<Dialer>) -> Arc<Self> {
         let links = (0..=(CONNECTIONS / nodes.max(1)).clamp(1, 128)).map(|_| Mutex::default()).collect();
-        Arc::new(Self { member, is_me, dialer, links, is_down: AtomicBool::new(false) })
+        Arc::new(Self {
+            member,
+            is_me,
+            dialer,
+            links,
+            lines: Lines::new(nodes),
+            is_down: AtomicBool::new(false),
+        })
     }
 
     pub fn is_down(&self) -> bool {
@@ -89,6 +98,14 @@ impl Peer {
             let _ = link.get_or_insert_with(|| self.open()).send((payload, reply));
         }
         Answer(answer)
+    }
+
+    pub(crate) async fn open_line(&self) -> io::Result<TcpStream> {
+        let open = async {
+            let mut socket = dial(&self.member).await?;
+            self.dialer.greet(&mut socket, &self.member.id).await.map(|()| socket)
+        };
+        timeout(self.dialer.patience, open).await?
     }
 
     fn open(self: &Arc<Self>) -> mpsc::UnboundedSender<Call> {
@@ -123,11 +140,15 @@ async fn probe(peer: Weak<Peer>, member: Member, dialer: Arc<Dialer>) {
     }
 }
 
+async fn dial(member: &Member) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(&member.address).await?;
+    socket.set_nodelay(true).map(|()| socket)
+}
+
 impl Dialer {
     async fn connect(&self, member: &Member) -> io::Result<Box<dyn Stream>> {
         let connect = async {
-            let socket = TcpStream::connect(&member.address).await?;
-            socket.set_nodelay(true)?;
+            let socket = dial(member).await?;
             let mut stream: Box<dyn Stream> = if member.is_tls {
                 let host = awning_core::without_port(&member.address).trim_matches(['[', ']']).to_owned();
                 let connector = tokio_rustls::TlsConnector::from(self.tls.clone());

@@ -22,6 +22,9 @@ pub struct Member {
     /// The latest that it speaks. The first release does not say.
     #[serde(default)]
     pub protocol: u8,
+    /// Whether Valkey has its interests. If not, every write calls it.
+    #[serde(default)]
+    pub declares: bool,
 }
 
 impl Member {

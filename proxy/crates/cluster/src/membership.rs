@@ -1,4 +1,5 @@
-//! This node's lease. A heartbeat renews it, and brings the roster, the logs' stamps and any notices.
+//! This node's lease. A heartbeat renews it and declares the node's interests, and brings the roster, the logs'
+//! stamps and any notices.
 //!
 //! The node applies those notices before it counts the lease as renewed, and counts it from before it
 //! asked. So while it trusts its cache, no write has been acknowledged without its knowledge.
@@ -14,7 +15,7 @@ use redis::Script;
 use crate::member::{PROTOCOL, token};
 use crate::standing::Heartbeats;
 use crate::valkey::{invoke, script};
-use crate::{Cache, Cluster, Error, View};
+use crate::{Cache, Cluster, Error, Paths, View};
 
 static BEAT: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/beat.lua")));
 
@@ -23,7 +24,7 @@ const BEATS_PER_LEASE: u32 = 5;
 const TRUSTED_SHARE: f32 = 0.95;
 
 type Reply =
-    (String, String, bool, i64, String, Vec<String>, String, HashMap<String, String>, u64, Vec<Vec<u8>>);
+    (String, String, bool, i64, String, Vec<String>, String, HashMap<String, String>, u64, Vec<Vec<u8>>, u64);
 
 impl Cluster {
     /// Fails only if the cluster refuses this node. If Valkey is down, the node joins when it is back.
@@ -49,6 +50,7 @@ impl Cluster {
                     this.owes_notice.fetch_or(this.announce(&[]).await.is_err(), SeqCst);
                 }
                 this.beaten.notify_one();
+                this.view().nodes.iter().for_each(|peer| peer.lines.close_idle());
             }
         });
         Ok(())
@@ -59,7 +61,7 @@ impl Cluster {
         let mut beats = self.heartbeats.lock().await;
         beats.has_left = true;
         self.set_lease(Instant::now());
-        let _ = self.ask(&beats, Duration::ZERO).await;
+        let _ = self.ask(&beats, Duration::ZERO, &Paths::default()).await;
     }
 
     /// Returns after the next heartbeat, or at once if there was one since the last call.
@@ -101,31 +103,38 @@ impl Cluster {
             true => Err(Error::Unavailable("the node is stopping".into())),
             false => self.renew(&mut beats, began).await,
         };
+        if outcome.is_err() && self.interests.is_behind() {
+            self.cache.get().inspect(|cache| cache.trust_until(began));
+            self.interests.waive();
+        }
         self.standing.lock().error = outcome.clone().err();
         beats.last = Some((began, outcome.clone()));
         outcome
     }
 
-    async fn ask(&self, beats: &Heartbeats, lease: Duration) -> Result<Reply, Error> {
+    async fn ask(&self, beats: &Heartbeats, lease: Duration, interests: &Paths) -> Result<Reply, Error> {
         let mut call = invoke(&BEAT);
         call.arg(&self.me.id).arg(serde_json::json!(self.me).to_string()).arg(lease.as_millis() as u64);
         call.arg(PROTOCOL).arg(&self.origin).arg(self.dialer.secret.fingerprint()).arg(token());
         call.arg(&self.view().token).arg(&beats.logs).arg(beats.notice).arg(&self.buckets);
+        call.arg(interests.version).arg(interests.codes());
         // Whatever broke this connection has most likely broken the other.
         self.control.run(&call).await.inspect_err(|_| self.bulk.reset())
     }
 
     async fn renew(&self, beats: &mut Heartbeats, began: Instant) -> Result<(), Error> {
-        let (refusal, era, joined, age, roster, members, logs, stamps, notice, unseen) =
-            self.ask(beats, self.me.lease).await?;
+        let interests = self.interests.wanted();
+        let (refusal, era, joined, age, roster, members, logs, stamps, notice, unseen, declared) =
+            self.ask(beats, self.me.lease, &interests).await?;
         if !refusal.is_empty() {
             return Err(self.refusal(&refusal, &era));
         }
         let old = self.view.load_full();
         // A reply that said "joined" may have been lost, but then the roster has changed unseen too.
         let was_out = joined || (roster != old.token && !matches!(beats.last, Some((_, Ok(())))));
+        let was_unknown = self.interests.confirm(interests, declared);
         if let Some(cache) = self.cache.get() {
-            if was_out || notice < beats.notice || unseen.iter().any(Vec::is_empty) {
+            if was_out || was_unknown || notice < beats.notice || unseen.iter().any(Vec::is_empty) {
                 cache.distrust();
             }
             for notice in unseen.into_iter().filter(|notice| !notice.is_empty()) {

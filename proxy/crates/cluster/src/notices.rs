@@ -1,8 +1,9 @@
-//! Makes every node with a lease apply an invalidation before the write behind it is acknowledged.
+//! Makes every node with a lease that a write concerns apply its invalidation before the write is acknowledged.
 //!
-//! Each node gets it as a call. For those that don't confirm, it is left in Valkey, and the writer waits
+//! Each of them gets it as a call. For those that don't confirm, it is left in Valkey, and the writer waits
 //! until they have fetched it or their leases have lapsed.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -11,15 +12,19 @@ use futures::future::join_all;
 use redis::Script;
 use tokio::time::{sleep, sleep_until};
 
+use crate::interests::{NOTIFIED, codes_covering};
 use crate::member::token;
 use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Lane};
+use crate::{Cluster, Error, Lane, Member, Paths};
 
 static ANNOUNCE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/announce.lua")));
 static CONFIRMED: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/confirmed.lua")));
+static INTERESTED: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/interested.lua")));
 static WRITING: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/writing.lua")));
 
 const POLL: Duration = Duration::from_millis(50);
+/// A write with more paths and folders than this calls every node, so that it does not hold Valkey up.
+const MOST_CODES: usize = 4096;
 
 /// A write that may be on its way to the origin. If this node dies first, the others apply its notice.
 pub struct Writing {
@@ -38,6 +43,29 @@ impl Drop for Writing {
 }
 
 impl Cluster {
+    pub fn declared(&self) -> arc_swap::Guard<Arc<Paths>> {
+        self.interests.declared()
+    }
+
+    /// Returns once writes to a path are sure to call this node, or the node has stopped trusting its cache.
+    pub async fn declare(self: &Arc<Self>, path: &str) {
+        while !self.declared().covers(path) {
+            self.interests.want(path);
+            // In a task of its own, since a heartbeat must not be dropped halfway.
+            let this = self.clone();
+            let _ = tokio::spawn(async move { this.beat().await }).await;
+        }
+    }
+
+    /// The ids of the nodes that have declared any of these paths. `None` if any node may hold them.
+    async fn interested(&self, paths: &[String]) -> Option<HashSet<String>> {
+        let codes = Some(codes_covering(paths)).filter(|codes| (1..=MOST_CODES).contains(&codes.len()))?;
+        let ids = self.control.run(invoke(&INTERESTED).arg(codes)).await.ok()?;
+        // A new master may lack the latest interests. Within a lease their nodes notice that, or stop trusting.
+        let longest = self.view().others().map(|peer| peer.member.lease).max().unwrap_or_default();
+        (self.control.age() > longest).then_some(ids)
+    }
+
     /// `None` if Valkey cannot be reached.
     pub async fn begin_write(self: &Arc<Self>, notice: &[u8]) -> Option<Writing> {
         self.check_lease().ok()?;
@@ -49,18 +77,26 @@ impl Cluster {
         Some(writing)
     }
 
+    /// Tells the nodes that may hold any of `paths`, or all nodes if none is given.
+    ///
     /// An answer that starts with 0 confirms a call. Without Valkey this node may not know of all others, so it
     /// calls with `relayed` instead, which must make them notify all that they know.
     ///
     /// After an error some nodes may not have applied the notice.
-    pub async fn notify(&self, notice: &[u8], relayed: &[u8]) -> Result<(), Error> {
+    pub async fn notify(&self, paths: &[String], notice: &[u8], relayed: &[u8]) -> Result<(), Error> {
         // Even without a lease: Valkey may be back, with a node in it that this one has never seen.
         let roster = self.beat().await;
         let view = self.view.load_full();
         let call = if roster.is_ok() { notice } else { relayed };
-        let answers = join_all(view.others().map(|peer| peer.call(Lane::Reads, call.to_vec()))).await;
-        let silent: Vec<_> = view
-            .others()
+        let interested = if roster.is_ok() { self.interested(paths).await } else { None };
+        let is_concerned = |member: &Member| {
+            !member.declares || interested.as_ref().is_none_or(|it| it.contains(&member.id))
+        };
+        let concerned: Vec<_> = view.others().filter(|peer| is_concerned(&peer.member)).collect();
+        metrics::counter!(NOTIFIED).increment(concerned.len() as u64);
+        let answers = join_all(concerned.iter().map(|peer| peer.call(Lane::Reads, call.to_vec()))).await;
+        let silent: Vec<_> = concerned
+            .into_iter()
             .zip(answers)
             .filter(|(_, answer)| !answer.as_ref().is_some_and(|it| it.starts_with(&[0])))
             .map(|(peer, _)| &peer.member)

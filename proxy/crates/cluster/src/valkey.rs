@@ -5,7 +5,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
@@ -165,11 +165,17 @@ pub(crate) struct Valkey {
     target: Arc<Target>,
     patience: Duration,
     connection: Mutex<Option<Connection>>,
+    connected_at: parking_lot::Mutex<Instant>,
 }
 
 impl Valkey {
     pub(crate) fn new(target: Arc<Target>, patience: Duration) -> Self {
-        Self { target, patience, connection: Mutex::default() }
+        Self { target, patience, connection: Mutex::default(), connected_at: Instant::now().into() }
+    }
+
+    /// For how long it has been with the same master, at least.
+    pub(crate) fn age(&self) -> Duration {
+        self.connected_at.lock().elapsed()
     }
 
     pub(crate) async fn run<T: FromRedisValue + Send>(
@@ -188,7 +194,11 @@ impl Valkey {
             let mut slot = self.connection.lock().await;
             let connection = match &*slot {
                 Some(connection) => connection.clone(),
-                None => slot.insert(self.target.connect().await?).clone(),
+                None => {
+                    let connection = self.target.connect().await?;
+                    *self.connected_at.lock() = Instant::now();
+                    slot.insert(connection).clone()
+                }
             };
             drop(slot);
             match connection {

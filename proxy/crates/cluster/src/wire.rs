@@ -12,13 +12,17 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub(crate) const PING: u32 = 0;
-const HEAD: usize = 8;
+pub(crate) const HEAD: usize = 8;
 const READ: usize = 64 << 10;
 /// After a large payload another is likely, and what is read of it with its head must be copied.
 const READ_AFTER_LARGE: usize = 512;
 /// Such a payload is read into a buffer of its own. A longer one is rare, and gets its room as it comes.
-const LARGE: Range<usize> = 32 << 10..(1 << 20) + (64 << 10);
+pub(crate) const LARGE: Range<usize> = 32 << 10..(1 << 20) + (64 << 10);
 const BACKLOG: usize = 128 << 10;
+
+pub(crate) fn frame(id: u32, payload: &[u8]) -> Vec<u8> {
+    [&id.to_le_bytes(), &(payload.len() as u32).to_le_bytes(), payload].concat()
+}
 
 struct Large {
     id: u32,
@@ -108,7 +112,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         self.was_large = LARGE.contains(&length);
         if start.len() >= length {
             self.input.advance(HEAD);
-            return Some((id, self.input.split_to(length).freeze()));
+            let payload = self.input.split_to(length).freeze();
+            if length >= LARGE.end {
+                // Or the connection would keep all that room.
+                self.input = self.input[..].into();
+            }
+            return Some((id, payload));
         }
         if self.was_large {
             let mut buffer = Pooled::new(length);

@@ -68,6 +68,10 @@ impl ObjectName {
         Some(Self { path, slash })
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// Names another object of the bucket, without allocating. The key is these parts together.
     pub fn set_key(&mut self, parts: [&str; 2]) {
         self.path.truncate(self.slash + 1);

@@ -196,6 +196,7 @@ impl Definer {
         };
         let freshness = self.reader.freshness();
         let times = (freshness.since(&wanted.bucket), freshness.now());
+        self.reader.declare(&wanted.bucket, &wanted.prefix).await;
         self.table.listed.get_or_index(wanted, times, self.indexer.index(request, budget)).await
     }
 }

@@ -30,6 +30,7 @@ use crate::replica::Replicas;
 use crate::report::{Reporter, count_losses};
 use crate::room::note_use_elsewhere;
 use crate::sampler::Samplers;
+use crate::status::Details;
 use crate::stored::Loader;
 use crate::table::unknown_job;
 use crate::{
@@ -308,10 +309,7 @@ impl Jobs {
     /// A job's status, with how its scores are spread and its hardest samples.
     pub async fn details(&self, name: &str) -> Result<Value> {
         let job = self.find(name)?;
-        let mut details = json!(self.status(&job));
-        let spread = self.replicas.holders.spread(job).await?;
-        ["histogram", "hardest"].into_iter().for_each(|field| details[field] = spread[field].clone());
-        Ok(details)
+        Ok(json!(Details { status: self.status(&job), spread: self.replicas.holders.spread(job).await? }))
     }
 
     /// The pieces of a CSV file of the job's samples, hardest first.

@@ -1,10 +1,9 @@
 //! What operators see of a job.
 
 use awning_core::Clock;
-use awning_core::policy::Given;
+use awning_core::policy::{Given, SampleId};
 use awning_sampling::SamplerSource;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use crate::Leadership;
 use crate::job::{Job, Sampling};
@@ -67,11 +66,37 @@ impl JobStatus {
     }
 }
 
-/// How a whole job's scores are spread, and its hardest samples. Blocks.
-pub(crate) fn spread(job: &Job) -> Value {
-    let scores = &job.facts.scores;
-    let describe =
-        |(id, loss)| json!({ "id": id, "key": job.dataset.key(id), "loss": loss, "score": scores.get(id) });
-    let hardest: Value = job.facts.hardest(20).into_iter().map(describe).collect();
-    json!({ "histogram": scores.histogram::<20>(), "hardest": hardest })
+/// How a job's scores are spread, and its hardest samples.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spread {
+    histogram: [u32; 20],
+    hardest: Vec<Hard>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hard {
+    id: SampleId,
+    key: String,
+    loss: f32,
+    score: f32,
+}
+
+impl Spread {
+    /// The job is whole. Blocks.
+    pub(crate) fn of(job: &Job) -> Self {
+        let scores = &job.facts.scores;
+        let describe = |(id, loss)| Hard { id, key: job.dataset.key(id), loss, score: scores.get(id) };
+        Self {
+            histogram: scores.histogram(),
+            hardest: job.facts.hardest(20).into_iter().map(describe).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Details {
+    #[serde(flatten)]
+    pub(crate) status: JobStatus,
+    #[serde(flatten)]
+    pub(crate) spread: Spread,
 }

@@ -2,7 +2,7 @@
 
 use awning_core::{Result, Time, key_hash};
 use awning_origin::{PassThrough, Request, Response};
-use awning_reader::Freshness;
+use awning_reader::Reader;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
@@ -60,7 +60,7 @@ impl Listings {
     pub(crate) async fn list(
         &self,
         origin: &dyn PassThrough,
-        freshness: &Freshness,
+        reader: &Reader,
         request: Request,
     ) -> Result<Response> {
         if request.headers.keys().any(|name| name.as_str().starts_with("x-amz-")) {
@@ -69,7 +69,7 @@ impl Listings {
         let (bucket, prefix) =
             (request.bucket.clone(), request.param("prefix").unwrap_or_default().to_owned());
         let query = Query { bucket, prefix, params: request.query.clone() };
-        let (since, began) = (freshness.since(&query.bucket), freshness.now());
+        let (since, began) = (reader.freshness().since(&query.bucket), reader.freshness().now());
         let writes = {
             let state = self.0.lock();
             if let Some(page) = state.pages.get(&query).filter(|page| page.checked >= since) {
@@ -77,6 +77,7 @@ impl Listings {
             }
             state.writes[stripe(&query.bucket)]
         };
+        reader.declare(&query.bucket, &query.prefix).await;
         let mut response = origin.send(request).await?;
         let document = response.bytes().await?;
         let mut state = self.0.lock();

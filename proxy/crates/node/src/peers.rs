@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_cluster::{Cluster, Lane, Peer, RECEIVED, Writing};
+use awning_cluster::{Cluster, Lane, LongCall, Peer, RECEIVED, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
 use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place, Roster, Whom};
-use awning_reader::{Need, PeerAnswer, PeerData};
+use awning_reader::{Declared, Inflow, InflowAnswer, Need, PeerAnswer, PeerData, Take};
 use awning_tiers::partition_of;
 use bytes::Bytes;
 use futures::FutureExt;
@@ -52,7 +52,11 @@ impl Peers {
     pub(crate) async fn tell_to_forget(&self, changed: &Changed, is_relayed: bool) -> Result<()> {
         let [notice, relayed] =
             [false, !is_relayed].map(|relay| encode(&Call::Forget { changed: changed.clone(), relay }));
-        Ok(self.cluster.notify(&notice, &relayed).await?)
+        let paths = match changed {
+            Changed::Objects { bucket, keys } => keys.iter().map(|key| format!("{bucket}/{key}")).collect(),
+            Changed::Prefix { .. } => Vec::new(),
+        };
+        Ok(self.cluster.notify(&paths, &notice, &relayed).await?)
     }
 
     /// Asks all other nodes, and gives the answers that come within two leases.
@@ -65,6 +69,19 @@ impl Peers {
             async move { Some((peer, read_reply(answer.await.ok()??)?.ok()?.0)) }
         };
         join_all(nodes.into_iter().filter(|peer| !peer.is_me).map(ask)).await.into_iter().flatten().collect()
+    }
+}
+
+fn call_for_block(Version { name, etag }: &Version, range: Range<u64>, read_length: u64) -> Call<'_> {
+    Call::Part { bucket: name.bucket(), key: name.key(), etag, range, read_length: Some(read_length) }
+}
+
+struct Block(LongCall);
+
+#[async_trait]
+impl Inflow for Block {
+    async fn take(&mut self, take: Take<'_>) -> Option<usize> {
+        self.0.take(take).await
     }
 }
 
@@ -96,15 +113,41 @@ impl awning_reader::Peers for Peers {
         range: Range<u64>,
         read_length: u64,
     ) -> Option<PeerAnswer> {
-        let Version { name, etag } = version;
-        let call = Call::Part {
-            bucket: name.bucket(),
-            key: name.key(),
-            etag,
-            range,
-            read_length: Some(read_length),
-        };
-        Some(Self::read_from(&self.owner(place)?, &call))
+        Some(Self::read_from(&self.owner(place)?, &call_for_block(version, range, read_length)))
+    }
+
+    fn ask_for_inflow(
+        &self,
+        place: u64,
+        version: &Version,
+        range: Range<u64>,
+        read_length: u64,
+    ) -> Option<InflowAnswer> {
+        let length = (range.end - range.start) as usize;
+        let mut call =
+            LongCall::send(&self.owner(place)?, &encode(&call_for_block(version, range, read_length)))?;
+        Some(Box::pin(async move {
+            match read_reply::<Option<Found>>(call.answer(length).await?)? {
+                Ok((Some(found), rest)) if rest.is_empty() && call.left() == length => {
+                    Some(Ok((found.source, Box::new(Block(call)) as _)))
+                }
+                Ok(_) => None,
+                Err(error) => Some(Err(error)),
+            }
+        }))
+    }
+
+    fn is_declared(&self, path: &str) -> bool {
+        self.cluster.declared().covers(path)
+    }
+
+    async fn declare(&self, path: &str) {
+        self.cluster.declare(path).await;
+    }
+
+    fn declared(&self) -> Declared {
+        let declared = Arc::clone(&self.cluster.declared());
+        Box::new(move |path| declared.covers(path))
     }
 
     async fn report_gone(&self, Version { name, etag }: &Version) {

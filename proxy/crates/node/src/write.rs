@@ -50,7 +50,7 @@ impl Forwarder {
         let bucket = request.bucket.clone();
         let changed = match (request.op.effect(), &request.body) {
             (Effect::Reads, _) if matches!(request.op, Op::ListObjects | Op::ListObjectsV2) => {
-                return self.listings.list(&**origin, self.reader.freshness(), request).await;
+                return self.listings.list(&**origin, &self.reader, request).await;
             }
             (Effect::Reads | Effect::Stages, _) => return origin.send(request).await,
             (Effect::ChangesObject, _) => Changed::Objects { bucket, keys: vec![request.key.clone()] },

@@ -10,6 +10,7 @@
 //! Each fetch is a fill, which concurrent reads share, and `store` hands its bytes to the tiers.
 
 mod account;
+mod declaring;
 mod download;
 mod fills;
 mod freshness;
@@ -19,6 +20,7 @@ mod objects;
 mod origins;
 mod pacing;
 mod parts;
+mod passing;
 mod peers;
 mod pending;
 mod reader;
@@ -40,7 +42,8 @@ pub use fills::{Bypass, Found, Intent, Outcome};
 pub use freshness::{Freshness, Need};
 pub use location::{Decoder, Decoding, Location, Span};
 pub use origins::{PerOrigin, Terms};
-pub use peers::{PeerAnswer, PeerData, Peers};
+pub use passing::{Passed, Passing};
+pub use peers::{Declared, Inflow, InflowAnswer, PeerAnswer, PeerData, Peers, Take};
 pub use reader::{Config, Reader};
 pub use reads::{Delivery, Read, Reads, Waiting};
 pub use serve::{Answer, Object, Query, Served};

@@ -10,6 +10,7 @@ use awning_tiers::{BLOCK, Data, Source};
 use tokio::time::Instant;
 
 use crate::account::Payer;
+use crate::declaring::Declaring;
 use crate::download::{ATTEMPTS, Download};
 use crate::fills::{Fill, FillPermit};
 use crate::freshness::Want;
@@ -59,7 +60,10 @@ impl Objects {
     pub(crate) fn new(origin: Arc<dyn Origin>, store: Arc<Store>, serve_stale: Duration) -> Self {
         Self {
             revalidator: Revalidator::new(origin.clone(), store.clone()),
-            origin,
+            origin: match store.peers.clone() {
+                Some(peers) => Arc::new(Declaring { origin, peers }),
+                None => origin,
+            },
             store,
             serve_stale: nanos(serve_stale),
         }

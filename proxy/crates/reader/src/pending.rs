@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use awning_core::{Result, Time};
+use awning_core::{Error, Result, Time};
 use awning_tiers::{Data, Source};
 use futures::FutureExt;
 use futures::future::{MaybeDone, maybe_done};
 
 use crate::fills::Fill;
-use crate::{Bypass, Found, Intent, Outcome, PeerAnswer};
+use crate::{Bypass, Found, Inflow, InflowAnswer, Intent, Outcome, PeerAnswer};
 
 pub(crate) enum Pending {
     Hit(Data),
@@ -71,9 +71,47 @@ impl Asked {
                 let data = Data::new(given.meta, given.bytes, self.at.saturating_sub(given.age), None);
                 Ok(Outcome::Found(Found::new(data, given.source.max(Source::Peer))))
             }
-            // Any other error may be the owner's own, as with expired credentials.
-            Some(Err(error)) if error.is_version_gone() => Err(error),
+            Some(Err(error)) => after_error(error),
             _ => Ok(Outcome::Bypass(Bypass::PeerFailed)),
         }
+    }
+}
+
+/// Any other error may be the owner's own, as with expired credentials.
+fn after_error(error: Error) -> Result<Outcome> {
+    if error.is_version_gone() { Err(error) } else { Ok(Outcome::Bypass(Bypass::PeerFailed)) }
+}
+
+/// A part that a stream has asked for.
+pub(crate) enum Awaited {
+    Entry(Pending),
+    Inflow(MaybeDone<InflowAnswer>),
+}
+
+pub(crate) enum Arrived {
+    Entry(Outcome),
+    Inflow(Source, Box<dyn Inflow>),
+}
+
+impl Awaited {
+    pub(crate) fn poll_ready(&mut self) -> bool {
+        match self {
+            Self::Entry(pending) => pending.poll_ready(),
+            Self::Inflow(answer) => answer.now_or_never().is_some(),
+        }
+    }
+
+    /// `None` if an inflow did not come.
+    pub(crate) async fn wait(self) -> Result<Option<Arrived>> {
+        let mut answer = match self {
+            Self::Entry(pending) => return Ok(Some(Arrived::Entry(pending.wait().await?))),
+            Self::Inflow(answer) => answer,
+        };
+        (&mut answer).await;
+        Ok(match Pin::new(&mut answer).take_output().flatten() {
+            Some(Ok((source, inflow))) => Some(Arrived::Inflow(source, inflow)),
+            Some(Err(error)) => Some(Arrived::Entry(after_error(error)?)),
+            None => None,
+        })
     }
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::account::Payer;
+use crate::declaring::declare_prefix;
 use crate::freshness::Want;
 use crate::objects::Objects;
 use crate::pending::Pending;
@@ -54,6 +55,14 @@ impl Reader {
 
     pub fn origin(&self) -> &Arc<dyn Origin> {
         &self.objects.origin
+    }
+
+    /// In a cluster, has later writes under a prefix reach this node. Call it before asking for what is to be kept
+    /// outside the reader, and after noting the time of that.
+    pub async fn declare(&self, bucket: &str, prefix: &str) {
+        if let Some(peers) = &self.store.peers {
+            declare_prefix(&**peers, bucket, prefix).await;
+        }
     }
 
     /// Begins reads of any locations in a bucket. Their fills are charged to `account`.

@@ -9,6 +9,7 @@ use awning_tiers::{Body, Chunk, Source};
 use futures::TryStreamExt;
 
 use crate::account::Payer;
+use crate::declaring::declare_object;
 use crate::freshness::Want;
 use crate::objects::Objects;
 use crate::parts::{BEGUN_AT_ONCE, Missing, Parts};
@@ -144,7 +145,9 @@ impl<'a> Reads<'a> {
         spend();
         // A request for the bytes vouches for the version by itself.
         let is_local = is_at_hand || self.parts.stored(&span, &part).is_some();
-        let check = (!is_vouched && is_local).then(|| {
+        let is_declared =
+            || self.parts.store.peers.as_ref().is_none_or(|it| it.is_declared(span.version.name.path()));
+        let check = (!is_vouched && is_local && is_declared()).then(|| {
             let (name, want) = (&span.version.name, Want { need: Need::Headers, ..self.want });
             self.objects.begin(name, name.hash(), want, &self.parts.payer, || {})
         });
@@ -285,6 +288,10 @@ pub(crate) async fn confirm(
         return Ok(());
     }
     let (name, want) = (&version.name, Want { need: Need::Headers, ..want });
+    if let Some(peers) = &objects.store.peers {
+        // The answer may be a peer's, and this node remembers it.
+        declare_object(&**peers, name).await;
+    }
     let pending = begun.unwrap_or_else(|| objects.begin(name, name.hash(), want, payer, || {}));
     match objects.finish(name, want, payer, pending).await? {
         Outcome::Found(found) if awning_core::same_etag(found.data.meta().etag, &version.etag) => {

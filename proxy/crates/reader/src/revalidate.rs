@@ -14,6 +14,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use crate::declaring::declare_prefix;
 use crate::freshness::Want;
 use crate::store::Store;
 use crate::sweeps::{Sweeps, WORTHWHILE, Yield};
@@ -84,6 +85,9 @@ impl Bucket {
     async fn sweep_around(self: Arc<Self>, name: ObjectName) {
         let (bucket, key) = (name.bucket(), name.key());
         let folder = &key[..key.rfind('/').map_or(0, |slash| slash + 1)];
+        if let Some(peers) = &self.store.peers {
+            declare_prefix(&**peers, bucket, folder).await;
+        }
         let mut outcome = self.sweep(bucket, just_before(key)).await;
         if outcome.as_ref().is_ok_and(|&renewed| renewed < WORTHWHILE)
             && self.sweeps.lock().take_folder(folder)
@@ -106,6 +110,8 @@ impl Bucket {
         loop {
             let (began, asked) = (freshness.now(), Instant::now());
             let ageing = began.saturating_sub(freshness.ttl(bucket) / 2).max(freshness.floor());
+            // The listing is of the whole bucket, so it renews only what writes are sure to be told of.
+            let declared = self.store.peers.as_ref().map(|peers| peers.declared());
             let mut page = self.origin.list(bucket, "", PageStart::After(&after)).await?;
             let mut found =
                 Yield { listed: page.objects.len(), cached: 0, renewed: 0, took: asked.elapsed() };
@@ -113,7 +119,10 @@ impl Bucket {
                 let name = ObjectName::new(bucket, &listed.key);
                 let Some(known) = self.store.tiers.object(&name, name.hash()) else { continue };
                 let meta = known.meta();
-                if meta.size == listed.size && meta.is_version(listed.etag.as_bytes(), listed.modified) {
+                if declared.as_ref().is_none_or(|is_declared| is_declared(name.path()))
+                    && meta.size == listed.size
+                    && meta.is_version(listed.etag.as_bytes(), listed.modified)
+                {
                     found.cached += 1;
                     found.renewed += usize::from(known.checked() < ageing);
                     known.renew(began);

@@ -12,7 +12,7 @@ use crate::freshness::Want;
 use crate::objects::Objects;
 use crate::pending::Pending;
 use crate::stream::SpanStream;
-use crate::{Bypass, Found, Need, Outcome, Span};
+use crate::{Bypass, Found, Need, Outcome, Passing, Span};
 
 /// How often a read starts again because the object changed under it.
 const RESTARTS: usize = 4;
@@ -25,6 +25,8 @@ pub struct Query {
     pub conditions: Option<Box<Conditions>>,
     /// Whether only the headers are wanted.
     pub is_head: bool,
+    /// Whether the caller can send an object that is `Passing`.
+    pub can_pass: bool,
 }
 
 pub enum Served {
@@ -39,6 +41,8 @@ pub struct Object {
     pub source: Source,
     pub answer: Answer,
     pub body: Body,
+    /// If given, it has the bytes in place of `body`.
+    pub passing: Option<Box<Passing>>,
 }
 
 impl Object {
@@ -121,6 +125,7 @@ pub(crate) async fn serve(
                     source: farthest,
                     answer,
                     body: Body::EMPTY,
+                    passing: None,
                 }));
             }
             Ok(answer) if found.data.is_whole() => {
@@ -128,13 +133,15 @@ pub(crate) async fn serve(
                 return Ok(Served::Object(whole(found.data, farthest, answer)));
             }
             Ok(_) if found.data.meta().size <= BLOCK => want.need = Need::Bytes,
-            Ok(answer) => match Box::pin(in_blocks(objects, name, payer, found, answer)).await {
-                // The version has been forgotten, and nothing was sent yet.
-                Err(error) if error.is_version_gone() => {
-                    want = Want { need: Need::Headers, since: freshness.since(name.bucket()), ..want }
+            Ok(answer) => {
+                match Box::pin(in_blocks(objects, name, payer, found, answer, query.can_pass)).await {
+                    // The version has been forgotten, and nothing was sent yet.
+                    Err(error) if error.is_version_gone() => {
+                        want = Want { need: Need::Headers, since: freshness.since(name.bucket()), ..want }
+                    }
+                    served => return served.map(Served::Object),
                 }
-                served => return served.map(Served::Object),
-            },
+            }
         }
         pending = objects.begin(name, name.hash(), want, payer, || {});
     }
@@ -148,7 +155,7 @@ pub(crate) fn whole(data: Data, source: Source, answer: Answer) -> Object {
         _ => 0..data.len(),
     };
     let chunk = (!range.is_empty()).then(|| Chunk::of(data.clone(), range).read_from(source));
-    Object { data, source, answer, body: Body::Ready(chunk) }
+    Object { data, source, answer, body: Body::Ready(chunk), passing: None }
 }
 
 async fn in_blocks(
@@ -157,6 +164,7 @@ async fn in_blocks(
     payer: &Payer,
     found: Found,
     answer: Answer,
+    can_pass: bool,
 ) -> Result<Object> {
     let Found { data, source, first_blocks } = found;
     let span = Span::of_object(name, &data);
@@ -170,6 +178,12 @@ async fn in_blocks(
     if answer != Answer::Whole {
         stream.fit_to_reader();
     }
+    if can_pass && objects.store.peers.is_some() {
+        stream.takes_inflows = true;
+        let (source, first) = stream.first_piece(source).await?;
+        let passing = Some(Box::new(Passing::new(stream, first)));
+        return Ok(Object { data, source, answer, body: Body::EMPTY, passing });
+    }
     let (source, _, body) = stream.open(source).await?;
-    Ok(Object { data, source, answer, body })
+    Ok(Object { data, source, answer, body, passing: None })
 }

@@ -6,22 +6,41 @@ use std::ops::{Range, RangeInclusive};
 use awning_core::{Error, Result};
 use awning_tiers::{BLOCK, Body, Chunk, Data, Source};
 use bytes::Buf;
+use futures::future::maybe_done;
 use futures::{StreamExt, stream};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::download::Download;
 use crate::location::Part;
 use crate::parts::{HEAD_BLOCKS, Parts, RUN};
-use crate::pending::Pending;
+use crate::pending::{Arrived, Awaited, Pending};
 use crate::store::{Kind, Purpose};
-use crate::{Bypass, Found, Intent, Outcome, Span};
+use crate::{Bypass, Found, Inflow, Intent, Outcome, Span};
 
 /// In parts. It grows each time that the stream has to wait.
 const READ_AHEAD: RangeInclusive<u64> = 2 * RUN..=8 * RUN;
 
+/// A shorter block is not worth a connection of its own.
+const SHORTEST_INFLOW: u64 = BLOCK / 4;
+
+pub(crate) enum Piece {
+    Chunk(Chunk),
+    /// With its length. Its bytes count as sent only as they are skipped.
+    Inflow(Box<dyn Inflow>, u64),
+}
+
+impl Piece {
+    fn into_chunk(self) -> Result<Chunk> {
+        match self {
+            Self::Chunk(chunk) => Ok(chunk),
+            Self::Inflow(..) => Err(Error::internal("the reader takes no inflows")),
+        }
+    }
+}
+
 struct Begun {
     number: u64,
-    pending: Pending,
+    awaited: Awaited,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -31,6 +50,8 @@ pub(crate) struct SpanStream {
     purpose: Purpose,
     /// Whether its parts are spread over the cluster, as an object's are.
     is_spread: bool,
+    /// Whether its reader can take a block from a peer's connection.
+    pub(crate) takes_inflows: bool,
     /// What is still to be sent.
     left: Range<u64>,
     /// The farthest that any part has come from.
@@ -59,6 +80,7 @@ impl SpanStream {
     ) -> Self {
         Self {
             is_spread: parts.store.peers.is_some() && span.sample == span.version.name.hash(),
+            takes_inflows: false,
             parts,
             span,
             purpose,
@@ -66,7 +88,7 @@ impl SpanStream {
             source: Source::Hit,
             begun: begun
                 .into_iter()
-                .map(|(number, pending)| Begun { number, pending, _turn: None })
+                .map(|(number, pending)| Begun { number, awaited: Awaited::Entry(pending), _turn: None })
                 .collect(),
             unseen: 0,
             window: *READ_AHEAD.start(),
@@ -104,26 +126,44 @@ impl SpanStream {
         }
     }
 
-    /// Waits for the first bytes, so that a failure so early is still a proper error. Gives where the bytes
-    /// come from, as far as that can be told yet, and how many there are. `source` is that of the headers.
-    pub(crate) async fn open(mut self, mut source: Source) -> Result<(Source, u64, Body)> {
-        let length = self.left.end - self.left.start;
+    /// Waits for the first bytes, so that a failure so early is still a proper error. Also gives where the bytes
+    /// come from, as far as that can be told yet. `source` is that of the headers.
+    pub(crate) async fn first_piece(&mut self, mut source: Source) -> Result<(Source, Piece)> {
         for number in self.span.parts_of(&self.left).skip(1) {
             if source == Source::Miss {
                 break;
             }
             source = source.max(self.expected_source(&self.part(number)));
         }
-        let first = self.next().await?;
-        let source = source.max(self.source);
+        let first = self.next_piece().await?;
+        Ok((source.max(self.source), first))
+    }
+
+    /// The same for a reader who takes no inflows, with how many bytes there are.
+    pub(crate) async fn open(mut self, source: Source) -> Result<(Source, u64, Body)> {
+        let length = self.left.end - self.left.start;
+        let (source, first) = self.first_piece(source).await?;
+        let first = first.into_chunk()?;
         if self.left.is_empty() {
             // Rows always end here, and only now is their length in bytes known.
             return Ok((source, first.remaining() as u64, Body::Ready(Some(first))));
         }
         let rest = stream::try_unfold(self, |mut this| async move {
-            if this.left.is_empty() { Ok(None) } else { Ok(Some((this.next().await?, this))) }
+            if this.left.is_empty() {
+                Ok(None)
+            } else {
+                Ok(Some((this.next_piece().await?.into_chunk()?, this)))
+            }
         });
         Ok((source, length, Body::Stream(stream::iter([Ok(first)]).chain(rest).boxed())))
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.left.is_empty()
+    }
+
+    pub(crate) fn skip(&mut self, count: u64) {
+        self.left.start += count;
     }
 
     fn part(&self, number: u64) -> Part {
@@ -165,15 +205,19 @@ impl SpanStream {
         }
     }
 
-    fn ask_owner(&self, part: &Part) -> Option<Pending> {
-        let peers = self.parts.store.peers.as_ref()?;
-        let answer = peers.ask_for_block(
-            self.place(part)?,
-            &self.span.version,
-            part.range.clone(),
-            self.purpose.read_length,
-        )?;
-        Some(Pending::asked(answer, 0, Some(part.len())))
+    fn ask_owner(&self, part: &Part) -> Option<Awaited> {
+        let (peers, place) = (self.parts.store.peers.as_ref()?, self.place(part)?);
+        let (version, length) = (&self.span.version, self.purpose.read_length);
+        let is_wanted_whole = self.left.start <= part.range.start && part.range.end <= self.left.end;
+        if self.takes_inflows
+            && is_wanted_whole
+            && part.len() >= SHORTEST_INFLOW
+            && let Some(answer) = peers.ask_for_inflow(place, version, part.range.clone(), length)
+        {
+            return Some(Awaited::Inflow(maybe_done(answer)));
+        }
+        let answer = peers.ask_for_block(place, version, part.range.clone(), length)?;
+        Some(Awaited::Entry(Pending::asked(answer, 0, Some(part.len()))))
     }
 
     /// Begins the parts that memory lacks, for as long as there is room for them in transit. Neighbours share
@@ -186,14 +230,14 @@ impl SpanStream {
                 continue;
             }
             let part = self.part(number);
-            let pending = match (self.ask_owner(&part), self.parts.store.at_hand(part.hash, &part.key)) {
+            let awaited = match (self.ask_owner(&part), self.parts.store.at_hand(part.hash, &part.key)) {
                 (Some(asked), _) => asked,
                 (None, Some(data)) if data.is_in_memory() && number > numbers.start => continue,
-                (None, Some(data)) => Pending::Hit(data),
+                (None, Some(data)) => Awaited::Entry(Pending::Hit(data)),
                 (None, None) => {
                     match self.parts.join_at_once(&self.span, &part, self.purpose, Intent::Now, &mut missing)
                     {
-                        Some(fill) => Pending::claim_part(fill),
+                        Some(fill) => Awaited::Entry(Pending::claim_part(fill)),
                         None => {
                             end = number;
                             break;
@@ -204,7 +248,7 @@ impl SpanStream {
             let at = self.begun.partition_point(|begun| begun.number < number);
             self.begun.insert(
                 at,
-                Begun { number, pending, _turn: turns.as_mut().and_then(|turns| turns.split(1)) },
+                Begun { number, awaited, _turn: turns.as_mut().and_then(|turns| turns.split(1)) },
             );
         }
         if !missing.is_empty() && end == self.span.parts_of(&self.left).end {
@@ -240,22 +284,37 @@ impl SpanStream {
     }
 
     /// The next bytes. Some must be left.
-    async fn next(&mut self) -> Result<Chunk> {
+    pub(crate) async fn next_piece(&mut self) -> Result<Piece> {
         let (mut download, end) = match self.direct.take() {
             Some(direct) => direct,
             None => {
                 let number = self.span.parts_of(&self.left).start;
                 let part = self.part(number);
-                match self.wait_for(number, &part).await? {
-                    Outcome::Found(Found { data, source, .. }) => return self.take(part, data, source),
-                    Outcome::Bypass(reason) => Box::pin(self.go_direct(number, reason)).await?,
+                let arrived = loop {
+                    match self.wait_for(number, &part).await? {
+                        Some(arrived) => break arrived,
+                        // Only its own connection may have failed.
+                        None => self.takes_inflows = false,
+                    }
+                };
+                match arrived {
+                    Arrived::Inflow(source, inflow) => {
+                        self.source = self.source.max(source).max(Source::Peer);
+                        return Ok(Piece::Inflow(inflow, part.len()));
+                    }
+                    Arrived::Entry(Outcome::Found(Found { data, source, .. })) => {
+                        return self.take(part, data, source).map(Piece::Chunk);
+                    }
+                    Arrived::Entry(Outcome::Bypass(reason)) => {
+                        Box::pin(self.go_direct(number, reason)).await?
+                    }
                 }
             }
         };
         let bytes = download.next(self.left.start..end).await?;
         self.left.start += bytes.len() as u64;
         self.direct = (self.left.start < end).then_some((download, end));
-        Ok(bytes.into())
+        Ok(Piece::Chunk(bytes.into()))
     }
 
     fn take(&mut self, part: Part, mut data: Data, source: Source) -> Result<Chunk> {
@@ -286,7 +345,8 @@ impl SpanStream {
         Ok((self.parts.source(&self.span.version).open(self.left.start..end).await?, end))
     }
 
-    async fn wait_for(&mut self, number: u64, part: &Part) -> Result<Outcome> {
+    /// `None` if an inflow did not come.
+    async fn wait_for(&mut self, number: u64, part: &Part) -> Result<Option<Arrived>> {
         let is_begun = self.begun.front().is_some_and(|first| first.number == number);
         let at_hand = if is_begun || self.is_foreign(part) {
             None
@@ -297,14 +357,14 @@ impl SpanStream {
             let end = self.begin(number..self.span.parts_of(&self.left).end.min(number + RUN), None);
             self.unseen = self.unseen.max(end);
         }
-        let begun = self.begun.pop_front_if(|first| first.number == number).map(|begun| begun.pending);
-        let Some(mut pending) = at_hand.map(Pending::Hit).or(begun) else {
-            return Ok(Outcome::Bypass(Bypass::NoMemory));
+        let begun = self.begun.pop_front_if(|first| first.number == number).map(|begun| begun.awaited);
+        let Some(mut awaited) = at_hand.map(|data| Awaited::Entry(Pending::Hit(data))).or(begun) else {
+            return Ok(Some(Arrived::Entry(Outcome::Bypass(Bypass::NoMemory))));
         };
-        if !pending.poll_ready() {
+        if !awaited.poll_ready() {
             self.window = (self.window + RUN).min(*READ_AHEAD.end());
         }
         self.read_ahead(number);
-        pending.wait().await
+        awaited.wait().await
     }
 }

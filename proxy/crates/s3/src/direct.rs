@@ -123,7 +123,8 @@ pub(crate) async fn answer_read(
     let began = Instant::now();
     let id = RequestId::next();
     let route = Route::S3(read.op);
-    let reply = match read.find(&service.node).instrument(id.span()).await {
+    let reply = match read.find(&service.node, wire.transport.socket().is_some()).instrument(id.span()).await
+    {
         Ok(Found::Object(object)) => {
             let (status, length) = (reply::status(&object), object.length());
             head::begin(head, status);
@@ -141,7 +142,10 @@ pub(crate) async fn answer_read(
             };
             service.record(&id, route, Some(&read.name), &outcome, began);
             let length = length.filter(|_| read.op == Op::GetObject).unwrap_or(0);
-            return send::with_length(wire, head, object.body, length).await;
+            return match object.passing {
+                Some(passing) => Box::pin(send::passing(wire, head, *passing)).await,
+                None => send::with_length(wire, head, object.body, length).await,
+            };
         }
         Ok(Found::Uncached(response)) => reply::uncached(*response),
         Err(error) => reply::error(&error, &id),

@@ -98,10 +98,15 @@ async fn read(service: &Service, op: Op, name: &ObjectName, given: &HeaderMap) -
     let wants_checksum = given.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED");
     let headers = given.iter().filter(|(name, _)| is_range_or_condition(name.as_str()));
     let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
-    Ok(match (ObjectRead { op, name: name.clone(), headers, wants_checksum }).find(&service.node).await? {
-        Found::Object(object) => reply::object(object, wants_checksum),
-        Found::Uncached(response) => reply::uncached(*response),
-    })
+    Ok(
+        match (ObjectRead { op, name: name.clone(), headers, wants_checksum })
+            .find(&service.node, false)
+            .await?
+        {
+            Found::Object(object) => reply::object(object, wants_checksum),
+            Found::Uncached(response) => reply::uncached(*response),
+        },
+    )
 }
 
 /// Writes the source afresh, so that the origin reads the very name that was authorised.

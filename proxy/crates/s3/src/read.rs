@@ -46,9 +46,10 @@ pub(crate) enum Found {
 }
 
 impl ObjectRead {
+    /// With `can_pass`, the caller writes to a plain socket itself.
     #[inline]
-    pub(crate) async fn find(&self, node: &Node) -> Result<Found> {
-        let mut query = Query { is_head: self.op == Op::HeadObject, ..Query::default() };
+    pub(crate) async fn find(&self, node: &Node, can_pass: bool) -> Result<Found> {
+        let mut query = Query { is_head: self.op == Op::HeadObject, can_pass, ..Query::default() };
         if !self.headers.is_empty() {
             query.range = RangeSpec::from_headers(&self.headers);
             query.conditions = Some(Box::new(Conditions::from_headers(&self.headers)));

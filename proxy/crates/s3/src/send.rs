@@ -1,4 +1,5 @@
-//! Writes a reply. On plain TCP, the whole pages of a cached block are lent to the socket, not copied.
+//! Writes a reply. On plain TCP, the whole pages of a cached block are lent to the socket, not copied,
+//! and a peer's block is passed on from its connection.
 //!
 //! `unsent` holds the few bytes that go out with the next write: the head, or the end of a block.
 
@@ -7,7 +8,8 @@ use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use awning_numa::{lend_pages, whole_pages};
+use awning_numa::{lend_pages, pass_on, whole_pages};
+use awning_reader::{Passed, Passing};
 use awning_tiers::{Body, Chunk};
 use bytes::{Buf, BufMut, Bytes};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -36,18 +38,56 @@ pub(crate) async fn with_length(
 ) -> io::Result<()> {
     while left > 0 {
         let chunk = next(&mut body).await?.filter(|chunk| chunk.remaining() as u64 <= left);
-        let mut chunk = chunk.ok_or(io::ErrorKind::InvalidData)?;
+        let chunk = chunk.ok_or(io::ErrorKind::InvalidData)?;
         left -= chunk.remaining() as u64;
-        if let Some(socket) = wire.transport.socket().filter(|_| chunk.remaining() >= WORTH_LENDING) {
-            Box::pin(lend(socket, &wire.activity, unsent, &mut chunk)).await?;
-            if left > 0 && chunk.remaining() < WORTH_LENDING {
-                unsent.put(&mut chunk);
-            }
-        }
-        copy(wire, unsent, &mut chunk).await?;
+        send_chunk(wire, unsent, chunk, left > 0).await?;
     }
     // An origin's connection goes back to its pool only once the body has been read to the end.
     let _ = body.try_next().await;
+    wire.write_all(unsent).await?;
+    wire.flush().await
+}
+
+/// With `has_more`, its last few bytes may be left in `unsent`.
+#[inline]
+async fn send_chunk(
+    wire: &mut Wire<impl Transport>,
+    unsent: &mut Vec<u8>,
+    mut chunk: Chunk,
+    has_more: bool,
+) -> io::Result<()> {
+    if let Some(socket) = wire.transport.socket().filter(|_| chunk.remaining() >= WORTH_LENDING) {
+        Box::pin(lend(socket, &wire.activity, unsent, &mut chunk)).await?;
+        if has_more && chunk.remaining() < WORTH_LENDING {
+            unsent.put(&mut chunk);
+        }
+    }
+    copy(wire, unsent, &mut chunk).await
+}
+
+/// The transport is a plain socket, and `unsent` is the whole head.
+pub(crate) async fn passing(
+    wire: &mut Wire<impl Transport>,
+    unsent: &mut Vec<u8>,
+    mut body: Passing,
+) -> io::Result<()> {
+    while let Some(next) = body.next().await.map_err(|error| io::Error::other(broken(error)))? {
+        match next {
+            Passed::Chunk(chunk) => send_chunk(wire, unsent, chunk, true).await?,
+            Passed::Waiting => {
+                wire.write_all(unsent).await?;
+                unsent.clear();
+                let (client, activity) =
+                    (wire.transport.socket().ok_or(io::ErrorKind::Unsupported)?, &wire.activity);
+                let mut rest = Vec::new();
+                body.take(&mut |peer, most| {
+                    pass_on(peer, client, most, &mut rest).inspect(|&count| _ = activity.count(count))
+                })
+                .await;
+                wire.write_all(&rest).await?;
+            }
+        }
+    }
     wire.write_all(unsent).await?;
     wire.flush().await
 }

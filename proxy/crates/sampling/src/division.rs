@@ -15,7 +15,7 @@ struct News {
     ids: Vec<SampleId>,
 }
 
-/// A plan, its digest, and the positions of each node's draws.
+/// A plan, its identity, and the positions of each node's draws.
 type Draws = (Weak<Plan>, u64, Vec<Vec<u32>>);
 
 /// Nodes are known by their numbers.
@@ -73,18 +73,18 @@ impl Division {
         (news.ids.clone(), end)
     }
 
-    /// With the plan's digest. The first call for a plan sorts its draws for all nodes.
+    /// With the plan's identity. The first call for a plan sorts its draws for all nodes.
     pub fn draws(&self, node: Option<usize>, plan: &Arc<Plan>) -> (OwnDraws, u64) {
-        let (known, digest, positions) = &mut *self.draws.lock();
+        let (known, identity, positions) = &mut *self.draws.lock();
         if known.as_ptr() != Arc::as_ptr(plan) {
-            (*known, *digest, *positions) =
-                (Arc::downgrade(plan), plan.digest(), vec![Vec::new(); self.members.len()]);
+            (*known, *identity, *positions) =
+                (Arc::downgrade(plan), plan.identity(), vec![Vec::new(); self.members.len()]);
             for (position, &id) in (0..).zip(&plan.draws.ids) {
                 positions[self.owners[id as usize] as usize].push(position);
             }
         }
         let own = node.into_iter().flat_map(|node| &positions[node]);
-        (OwnDraws(own.map(|&at| (at, plan.draws.ids[at as usize])).collect()), *digest)
+        (OwnDraws(own.map(|&at| (at, plan.draws.ids[at as usize])).collect()), *identity)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A plan without its listed draws, for a node that follows only its own.
 
+use awning_core::key_hash;
+use awning_core::log::encode;
 use awning_core::policy::Draws;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,11 @@ impl Plan {
             Some(stretches) => plan.paced(stretches),
             None => Ok(plan),
         }
+    }
+
+    /// Differs between any two plans that deal differently, however much of each has been handed out.
+    pub fn identity(&self) -> u64 {
+        key_hash(&encode(&(self.epoch, &self.policy, self.digest(), &self.draws.weights)))
     }
 
     /// Whether it lacks its listed draws. If so it can be followed, but not dealt or saved.

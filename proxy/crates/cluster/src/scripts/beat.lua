@@ -1,11 +1,25 @@
 -- Takes or renews a lease, and gives what has changed since the node last looked. A lease of 0 leaves.
-local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice, buckets = unpack(ARGV)
+local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice, buckets, version, codes =
+  unpack(ARGV)
+
+-- Puts a node's interests in the place of those that it had, and gives the version of those.
+local function declare(node, now_version, now_codes)
+  local had, had_codes = string.match(redis.call('HGET', declared, node) or '0:', '^(%d+):(.*)$')
+  if had ~= now_version then
+    for code in string.gmatch(had_codes, '........') do redis.call('ZREM', interested, code .. node) end
+    for code in string.gmatch(now_codes, '........') do redis.call('ZADD', interested, 0, code .. node) end
+    redis.call('HSET', declared, node, now_version .. ':' .. now_codes)
+  end
+  return tonumber(had)
+end
 
 local function drop(ids)
   for _, gone in ipairs(ids) do
     redis.call('ZREM', leases, gone)
     redis.call('HDEL', members, gone)
     redis.call('HDEL', applied, gone)
+    declare(gone, '0', '')
+    redis.call('HDEL', declared, gone)
     redis.call('HSET', settings, 'roster', token)
   end
 end
@@ -31,7 +45,7 @@ local function announce_lost_writes()
 end
 
 local function refuse(why, theirs)
-  return {why, theirs, 0, 0, '', {}, '', {}, 0, {}}
+  return {why, theirs, 0, 0, '', {}, '', {}, 0, {}, 0}
 end
 
 run_even_if_full()
@@ -79,5 +93,5 @@ return {
   '', setting('era'), joined, now - tonumber(setting('born')),
   roster, roster ~= seen_roster and redis.call('HVALS', members) or {},
   logs, logs ~= seen_logs and redis.call('HGETALL', stamps) or {},
-  last, unseen,
+  last, unseen, declare(id, version, codes),
 }

@@ -9,14 +9,13 @@ use awning_core::{Clock, Error, Result, blocking};
 use awning_sampling::Plan;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::messages::{Look, Question};
 use super::state::Borrowed;
 use crate::api::PlanRequest;
 use crate::dataset::{Dataset, Samples};
 use crate::job::Job;
-use crate::status::spread;
+use crate::status::Spread;
 use crate::stored::read_plan;
 use crate::{Peers, Whom};
 
@@ -67,11 +66,11 @@ impl Holders {
         ids.map_err(Error::invalid)
     }
 
-    pub(crate) async fn spread(&self, job: Arc<Job>) -> Result<Value> {
-        if job.portion.is_none() {
-            return blocking(move || Ok(spread(&job))).await;
+    pub(crate) async fn spread(&self, job: Arc<Job>) -> Result<Spread> {
+        match job.portion {
+            Some(_) => self.look(&job, Look::Spread).await,
+            None => blocking(move || Ok(Spread::of(&job))).await,
         }
-        serde_json::from_str(&self.look::<String>(&job, Look::Spread).await?).map_err(Error::internal)
     }
 
     pub(crate) async fn hashes_ahead(&self, job: Arc<Job>) -> Result<Vec<u64>> {
@@ -86,9 +85,9 @@ impl Holders {
     /// A rank's own draws are cheap for the leader. Copies of the whole plan for every rank are not, and nor are
     /// draws by group, of which each rank's need all the others' worked out.
     pub(crate) async fn plan_to_deal(&self, job: &Arc<Job>, request: &PlanRequest) -> Option<Arc<Plan>> {
-        let (outline, digest) = {
+        let (outline, identity) = {
             let heard = job.portion.as_ref()?.heard.lock();
-            (heard.plan.clone()?, heard.digest)
+            (heard.plan.clone()?, heard.identity)
         };
         if request.return_keys
             || outline.epoch != request.epoch
@@ -103,21 +102,22 @@ impl Holders {
         if !is_for_all && outline.dealing.is_none() {
             return None;
         }
-        Some(self.borrow(job, digest).await?.0)
+        Some(self.borrow(job, identity).await?.0)
     }
 
     /// The whole of a portion's plan, and its frame. Nodes pass it down the tree that the job's log has.
-    pub(super) async fn borrow(&self, job: &Arc<Job>, digest: u64) -> Option<(Arc<Plan>, Bytes)> {
+    pub(super) async fn borrow(&self, job: &Arc<Job>, identity: u64) -> Option<(Arc<Plan>, Bytes)> {
         let portion = job.portion.as_ref()?;
-        let outline = Some(portion.heard.lock()).filter(|heard| heard.digest == digest)?.plan.clone()?;
+        let outline = Some(portion.heard.lock()).filter(|heard| heard.identity == identity)?.plan.clone()?;
         let mut borrowed = portion.borrowed.lock().await;
-        borrowed.take_if(|it| it.digest != digest);
+        borrowed.take_if(|it| it.identity != identity);
         if borrowed.is_none() {
-            let question = encode(&Question::Plan { digest });
+            let question = encode(&Question::Plan { identity });
             let frame = self.peers.as_ref()?.ask(&job.log, Whom::Ancestors, &question, true).await?.ok()?;
             let job = job.clone();
-            let load =
-                move || Ok(Borrowed { digest, plan: Arc::new(read_plan(&job, &frame)?), frame, used_at: 0 });
+            let load = move || {
+                Ok(Borrowed { identity, plan: Arc::new(read_plan(&job, &frame)?), frame, used_at: 0 })
+            };
             *borrowed = blocking(load).await.ok();
         }
         let borrowed = borrowed.as_mut()?;

@@ -11,7 +11,7 @@ use super::messages::{Look, Question, Update, Wish};
 use super::state::{Mark, Parts};
 use super::{Holders, Portion};
 use crate::job::Job;
-use crate::status::spread;
+use crate::status::Spread;
 use crate::stored::{definition_frames, plan_frame, read_status};
 use crate::{JobTable, Peers};
 
@@ -33,8 +33,8 @@ impl Giver {
         let Some(job) = self.table.with_log(log) else { return Ok(None) };
         let this = self.clone();
         let answer = match decode(question)? {
-            Question::Plan { digest } if job.portion.is_some() => {
-                self.holders.borrow(&job, digest).await.map(|(_, frame)| frame)
+            Question::Plan { identity } if job.portion.is_some() => {
+                self.holders.borrow(&job, identity).await.map(|(_, frame)| frame)
             }
             _ if job.portion.is_some() => None,
             question => blocking(move || Ok(this.answer_as_holder(&job, question)?.map(Bytes::from))).await?,
@@ -49,15 +49,15 @@ impl Giver {
         let dataset = &job.dataset;
         Ok(match question {
             Question::Portion(wish) => Some(encode(&self.update(job, &wish)?)),
-            Question::Plan { digest } => {
-                let plan = job.followed_plan().filter(|plan| plan.digest() == digest);
+            Question::Plan { identity } => {
+                let plan = job.followed_plan().filter(|plan| plan.identity() == identity);
                 plan.map(|plan| plan_frame(job, &plan, false).into())
             }
             Question::Look { fingerprint, .. } if fingerprint != dataset.fingerprint => None,
             Question::Look { at, .. } => Some(match at {
                 Look::Samples(ids) => encode(&dataset.excerpt(ids)?),
                 Look::Keys(keys) => encode(&dataset.ids_of(&keys).map_err(|it| it.message().to_owned())),
-                Look::Spread => encode(&spread(job).to_string()),
+                Look::Spread => encode(&Spread::of(job)),
                 Look::Ahead => encode(&job.hashes_ahead()),
             }),
         })
@@ -98,8 +98,8 @@ impl Giver {
             let stored = stored_stretches.iter().find(|it| it.0 == followed.epoch).map_or(0, |it| it.1);
             let followed = (followed.epoch, followed.start, followed.world);
             if mark.followed.replace(followed) != Some(followed) {
-                let (own, digest) = division.draws(mark.node, &whole);
-                plan = Some((whole.outline(stored), own, digest));
+                let (own, identity) = division.draws(mark.node, &whole);
+                plan = Some((whole.outline(stored), own, identity));
             } else if let Some(all) = &whole.stretches {
                 stretches = all.list(mark.stretches);
                 stretches.truncate(stored.saturating_sub(mark.stretches));

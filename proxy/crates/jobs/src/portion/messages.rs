@@ -14,8 +14,8 @@ use crate::dataset::{Excerpt, Frame};
 pub(super) enum Question {
     /// Gives an `Option<Update>`, which is `None` if the node should hold the job whole.
     Portion(Wish),
-    /// Gives the frame of the plan that the job follows, if it has this digest.
-    Plan { digest: u64 },
+    /// Gives the frame of the plan that the job follows, if it has this identity.
+    Plan { identity: u64 },
     /// Only if the job still has this fingerprint.
     Look { fingerprint: String, at: Look },
 }
@@ -35,7 +35,7 @@ pub(super) enum Look {
     Samples(Arc<[SampleId]>),
     /// Gives their ids, or what is wrong with a key.
     Keys(Vec<String>),
-    /// Gives the JSON of `status::spread`.
+    /// Gives a `Spread`.
     Spread,
     /// Gives what `Job::hashes_ahead` does.
     Ahead,
@@ -54,7 +54,7 @@ pub(super) struct Update {
     /// If the node has no portion of this division: the frames of the job's definition, and its samples.
     pub(super) samples: Option<(Vec<Vec<u8>>, Frame, Excerpt)>,
     pub(super) scores: Vec<(SampleId, f32)>,
-    /// With its digest.
+    /// With its identity.
     pub(super) plan: Option<(Outline, OwnDraws, u64)>,
     pub(super) stretches: Vec<Stretch>,
 }

@@ -57,14 +57,14 @@ pub(super) struct Mark {
 pub(crate) struct Heard {
     pub(super) mark: Option<Mark>,
     pub(crate) summary: Summary,
-    /// The outline of the plan that the job follows, and the digest of the whole.
+    /// The outline of the plan that the job follows, and the identity of the whole.
     pub(crate) plan: Option<Arc<Plan>>,
-    pub(super) digest: u64,
+    pub(super) identity: u64,
 }
 
 /// A whole plan, for ranks that ask for all of it. Other nodes get its frame.
 pub(super) struct Borrowed {
-    pub(super) digest: u64,
+    pub(super) identity: u64,
     pub(super) plan: Arc<Plan>,
     pub(super) frame: Bytes,
     pub(super) used_at: Time,

@@ -80,10 +80,10 @@ impl Taker {
         job.publish_settings(ownership, read_status(&status)?);
 
         let mut own = None;
-        if let Some((outline, draws, digest)) = plan {
+        if let Some((outline, draws, identity)) = plan {
             let plan = Arc::new(Plan::of_outline(outline).map_err(|_| damaged())?);
             let mut heard = portion.heard.lock();
-            (heard.plan, heard.digest, own) = (Some(plan), digest, Some(draws));
+            (heard.plan, heard.identity, own) = (Some(plan), identity, Some(draws));
         }
         if let Some(plan) = job.followed_plan() {
             stretches.into_iter().try_for_each(|stretch| plan.push(stretch)).map_err(|_| damaged())?;
