@@ -220,6 +220,28 @@ def test_a_job_outlasts_the_loss_of_valkey_and_its_leader_together(four, valkey,
         assert (through(node, job).plan(0), entry(node, job)["scored"]) == (plan, N)
 
 
+def test_new_nodes_divide_a_job_that_only_valkey_has(four, bucket):
+    job = Job(four.nodes[0].s3, bucket)
+    plan = job.plan(0)
+    for node in four.nodes:
+        node.stop()
+    for node in four.grow(5):
+        through(node, job).step(EVERY[::30], SIZE)
+        assert job.plan(0) == plan
+    assert len(roles(four, job)[2]) == 3
+
+
+def test_a_plan_that_takes_a_dropped_ones_place_reaches_the_portions(five, origin):
+    data = dataset("tokens", files=4)
+    job = data.job(five.nodes[0], write(origin, "replanned", data.objects), sampling="stream")
+    *_, others = roles(five, job)
+    first = job.plan(0)
+    saved = [job.plan(epoch, save=True)["plan"] for epoch in (1, 2, 3)]
+    second = job.plan(0, plan=saved[0])
+    assert second["ids"] != first["ids"]
+    assert [through(node, job).plan(0) for node in others] == [second] * 3
+
+
 def test_a_node_without_room_for_its_portion_says_so_and_still_reads(root, tmp_path):
     bucket = lay_out(root, numbered(20))
     keys = numbered(20) + numbered(100_000, "absent/")

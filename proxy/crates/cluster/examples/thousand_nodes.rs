@@ -123,7 +123,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let rate = f64::from(world) * SAMPLES_PER_RANK;
     let (seconds, began) = (f64::from(samples) / rate, Instant::now());
     let (division, all) = (Division::new(owners, nodes as usize), 0..nodes as usize);
-    let own_draws: f64 = all.clone().map(|node| length(&division.draws(Some(node), &plan).0)).sum();
+    let own_draws: f64 = all.clone().map(|node| length(&division.draws(node, &plan))).sum();
     let mut keys = Keys::default();
     division.members(0).iter().for_each(|&id| _ = keys.push(&key(id)));
     keys.shrink();

@@ -100,9 +100,7 @@ impl Definer {
         self.journal.check()?;
         let sampling = self.samplers.choose(&request.sampling, &request.params).await?;
         let parent = match &request.samples_of {
-            Some(other) => {
-                Some(self.replicas.read_whole(self.replicas.job(caller, other, None).await?).await?)
-            }
+            Some(other) => Some(self.replicas.job(caller, other, None).await?),
             None => None,
         };
         let (name, replace, is_confined) = (request.job.clone(), request.replace, caller.buckets.is_some());
@@ -145,9 +143,9 @@ impl Definer {
             progress: pending.progress.clone(),
         };
         let dataset = match (parent, request.subset.take()) {
-            (Some(parent), None) => parent.dataset.clone(),
+            (Some(parent), None) => self.replicas.read_whole(parent).await?.dataset.clone(),
             (Some(parent), Some(subset)) => {
-                let most_scored = budget.most_scored();
+                let (parent, most_scored) = (self.replicas.read_whole(parent).await?, budget.most_scored());
                 Arc::new(blocking(move || parent.dataset.subset(&subset, most_scored)).await?)
             }
             (None, _) => self.index(&mut request, budget).await?,

@@ -59,9 +59,6 @@ impl Follower {
         job: Arc<Job>,
         own: Option<OwnDraws>,
     ) {
-        if self.table.orphans.lock().contains(&(job.log.clone(), job.identity.clone())) {
-            return;
-        }
         // A node that joins in mid-epoch cannot tell how far the ranks have come, and waits for the next.
         if let Some(old) = old {
             let goes_on = job.is_copy_of(old) && old.followed() == job.followed();

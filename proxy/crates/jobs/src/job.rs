@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use awning_core::log::Stamp;
 use awning_core::policy::{Given, Hint, JobShape, Policy};
 use awning_core::{Error, Result, Time};
 use awning_sampling::{Deal, Division, Facts, Plan, Schedule};
@@ -273,6 +274,10 @@ impl Job {
         group
             .and_then(|group| planned(&|schedule| schedule.groups.as_ref()?.uses(group)))
             .map_or(hint, |it| it.merge(hint))
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        self.saved.lock().stamp.clone()
     }
 
     pub(crate) fn has_unsaved(&self) -> bool {

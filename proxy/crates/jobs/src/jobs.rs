@@ -280,7 +280,7 @@ impl Jobs {
             if is_overdue(&job) && table.find(&job.name).is_some_and(|current| Arc::ptr_eq(&current, &job)) {
                 tracing::info!(job = job.name, "forgetting a job that has been idle for --job-expiry");
                 table.replace(&job.log, None);
-                table.orphans.lock().push((job.log.clone(), job.identity.clone()));
+                table.orphans.lock().push((job.log.clone(), job.stamp()));
                 changed = true;
             }
         }
@@ -327,10 +327,10 @@ impl Jobs {
     }
 
     /// Whether this node's copy can deal the plan, which spares the leader all ranks but the first.
-    pub async fn can_deal(&self, request: &Request) -> bool {
+    pub async fn can_deal(&self, caller: &Caller<'_>, request: &Request) -> bool {
         let api::Body::Plan { request, .. } = &request.0 else { return false };
         let followed = || {
-            let job = self.table.find(&request.job).filter(|_| !request.installs())?;
+            let job = self.table.job(caller, &request.job, None).ok().filter(|_| !request.installs())?;
             let plan =
                 job.followed_plan().filter(|_| job.follows(request.epoch, deal_to_follow(request, &job)))?;
             let is_stored = job.portion.is_some() || job.has_stored(request.epoch);

@@ -49,7 +49,7 @@ pub use api::{BatchRequest, Caller, Document, JobName, Place, ReleaseRequest, Re
 pub use batch::ItemLog;
 pub use jobs::{Config, Jobs};
 pub use placing::Placer;
-pub use ports::{Holdings, Homes, Leader, Leadership, NodePace, Peers, Policies, Roster, Whom};
+pub use ports::{Holdings, Homes, Leader, Leadership, NodePace, Peers, Policies, Reply, Roster};
 pub use status::JobStatus;
 pub use table::{JobTable, Limits};
 pub use tally::Counts;

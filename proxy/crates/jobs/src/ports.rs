@@ -93,14 +93,14 @@ pub struct Roster {
     pub owner: Box<dyn Fn(u64) -> usize>,
 }
 
-/// Who is asked about a job.
-#[derive(Clone, Copy)]
-pub enum Whom {
-    Leader,
-    /// The node that is to lead next.
-    Deputy,
-    /// In turn, those above this node in the tree that the job's log has. No node is above one that is above it.
-    Ancestors,
+/// What another node says to a question about a job.
+pub enum Reply {
+    Given(Bytes),
+    /// It does not have that, or not yet.
+    Lacking,
+    /// As a node of the first release does.
+    Refused,
+    Silent,
 }
 
 /// The other nodes of a cluster. A group, or a loose object, has one owner.
@@ -111,11 +111,14 @@ pub trait Peers: Send + Sync {
 
     fn roster(&self) -> Roster;
 
-    fn is_deputy(&self, log: &str) -> bool;
+    /// The ids of the nodes that should hold a job whole: its leader, and then the deputy, which is to lead next.
+    fn holders(&self, log: &str) -> Vec<String>;
 
-    /// Has another node call `Jobs::answer_peer`. `None` if it is silent, or does not have the answer.
-    /// With `is_long`, the answer holds no read up.
-    async fn ask(&self, log: &str, whom: Whom, question: &[u8], is_long: bool) -> Option<Result<Bytes>>;
+    /// Those above this node in the tree that a log has, nearest first. No node is above one that is above it.
+    fn ancestors(&self, log: &str) -> Vec<String>;
+
+    /// Has another node call `Jobs::answer_peer`. With `is_long`, the answer holds no read up.
+    async fn ask(&self, node: &str, log: &str, question: &[u8], is_long: bool) -> Reply;
 
     /// Whether another node owns the hash, whether or not it answers.
     fn is_owned_elsewhere(&self, hash: u64) -> bool;

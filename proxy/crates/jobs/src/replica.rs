@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use awning_core::log::{Commit, Log, Logs, Stamp, Writer};
 use awning_core::{Error, ErrorKind, Result, blocking, to_the_end};
@@ -18,6 +19,8 @@ use crate::portion::{Holders, Placed, Taker};
 use crate::stored::{replay, snapshot_frames, status_frame};
 use crate::table::unknown_job;
 use crate::{Caller, JobTable, Leadership};
+
+const PATIENCE: Duration = Duration::from_secs(15);
 
 fn has_outlived(own: &Job, stored: &Job) -> bool {
     own.saved.lock().stamp.is_from_before(&stored.saved.lock().stamp)
@@ -68,10 +71,23 @@ impl Replicas {
                 if self.shared().is_some()
                     && matches!(error.kind(), ErrorKind::Missing | ErrorKind::Conflict) =>
             {
-                Box::pin(self.sync(&log_name(name))).await?;
+                Box::pin(self.sync_patiently(&log_name(name))).await?;
                 self.table.job(caller, name, fingerprint)
             }
             found => found,
+        }
+    }
+
+    /// Waits for holders that are still loading the job.
+    async fn sync_patiently(self: &Arc<Self>, log: &str) -> Result<()> {
+        let began = self.table.clock.now();
+        loop {
+            match self.sync(log).await {
+                Err(error) if error.code() == "SlowDown" && !self.table.clock.has_passed(PATIENCE, began) => {
+                    tokio::time::sleep(PATIENCE / 100).await;
+                }
+                outcome => return outcome,
+            }
         }
     }
 
@@ -92,7 +108,10 @@ impl Replicas {
                         is_placed(&job, &leadership.view())
                     }
             });
-            if !is_in_step && let Err(error) = self.sync(&log).await {
+            if !is_in_step
+                && let Err(error) = self.sync(&log).await
+                && error.code() != "SlowDown"
+            {
                 tracing::warn!(log, error = error.message(), "cannot bring a job up to date");
             }
         }
@@ -113,60 +132,66 @@ impl Replicas {
 
     pub(crate) async fn sync(self: &Arc<Self>, log: &str) -> Result<()> {
         let (this, log) = (self.clone(), log.to_owned());
-        to_the_end(async move {
-            let Some((logs, leadership)) = this.shared() else { return Ok(()) };
-            let ownership = Arc::new(this.table.own(&log).await);
-            let (view, job) = (leadership.view(), this.table.with_log(&log));
-            let stored = leadership.stamp(&log).await?;
-            let stamp = job.as_ref().map(|job| job.saved.lock().stamp.clone()).unwrap_or_default();
-            let is_whole = job.as_ref().is_some_and(|job| job.portion.is_none());
-            if stored.text.is_empty() && !is_whole {
-                // Unless a holder may be about to give it back to the store.
-                if job.is_some() && (stamp.era == stored.era || !leadership.is_young()) {
-                    this.forget(&log);
+        to_the_end(async move { this.bring_in_step(&Arc::new(this.table.own(&log).await), &log).await }).await
+    }
+
+    async fn bring_in_step(self: &Arc<Self>, ownership: &Arc<Ownership>, log: &str) -> Result<()> {
+        let Some((logs, leadership)) = self.shared() else { return Ok(()) };
+        let (view, stored) = (leadership.view(), leadership.stamp(log).await?);
+        let job = self.table.with_log(log);
+        let stamp = job.as_ref().map(|job| job.stamp()).unwrap_or_default();
+        let (is_stored, is_whole) =
+            (!stored.text.is_empty(), job.as_ref().is_some_and(|job| job.portion.is_none()));
+        match &job {
+            None if !is_stored || self.table.orphans.lock().contains(&(log.to_owned(), stored.clone())) => {
+                return Ok(());
+            }
+            Some(portion) if !is_stored && !is_whole => {
+                // If the store has lost it, a holder is about to give it back.
+                if stamp.era == stored.era || !(leadership.is_young() || self.holders.have(portion).await) {
+                    self.forget(log);
                 }
                 return Ok(());
             }
-            let leads = leadership.leader(&log).await?.is_me;
-            let may_be_needed = is_whole && (stored.text.is_empty() || stamp.is_from_before(&stored));
-            let mut placed_in = None;
-            if let Some(taker) = this.taker.as_ref().filter(|_| !leads && !may_be_needed) {
-                if stamp == stored && job.as_ref().is_some_and(|job| is_placed(job, &view)) {
-                    return Ok(());
-                }
-                match taker.take(&ownership, &log).await? {
-                    Placed::Portion => return Ok(()),
-                    Placed::Whole => placed_in = Some(view.clone()),
-                    Placed::Unknown if job.is_none() || is_whole => {}
-                    Placed::Unknown => {
-                        return Err(Error::new(
-                            503,
-                            "ClusterUnavailable",
-                            "the job's leader does not answer",
-                        ));
-                    }
-                }
+            _ => {}
+        }
+        let leads = leadership.leader(log).await?.is_me;
+        let may_be_needed = is_whole && (!is_stored || stamp.is_from_before(&stored));
+        let mut placed_in = None;
+        if let Some(taker) = self.taker.as_ref().filter(|_| !leads && !may_be_needed) {
+            if stamp == stored && job.as_ref().is_some_and(|job| is_placed(job, &view)) {
+                return Ok(());
             }
-            this.catch_up(logs, &ownership, &log, leads).await?;
-            if let Some(job) = this.table.with_log(&log).filter(|job| job.portion.is_none()) {
-                let mut saved = job.saved.lock();
-                (saved.led_in, saved.placed_in) = (leads.then_some(view), placed_in);
+            match taker.take(ownership, log).await? {
+                Placed::Portion => return Ok(()),
+                Placed::Whole => placed_in = Some(view.clone()),
+                _ if is_whole => {}
+                Placed::Unknown if job.is_none() => {}
+                Placed::Unknown => {
+                    return Err(Error::new(503, "ClusterUnavailable", "the job's leader does not answer"));
+                }
+                Placed::Later => return Err(Error::slow_down("the job's leader has not loaded it yet")),
             }
-            Ok(())
-        })
-        .await
+        }
+        self.catch_up(logs, ownership, log, leads).await?;
+        if let Some(job) = self.table.with_log(log).filter(|job| job.portion.is_none()) {
+            let mut saved = job.saved.lock();
+            (saved.led_in, saved.placed_in) = (leads.then_some(view), placed_in);
+        }
+        Ok(())
     }
 
     /// For a portion whose holders do not answer: takes all of the job from its log, until the leader is back.
     /// `None` if there is no room for that.
-    pub(crate) async fn hold_whole(self: &Arc<Self>, portion: &Job) -> Option<Arc<Job>> {
+    pub(crate) async fn hold_whole(self: &Arc<Self>, portion: &Arc<Job>) -> Option<Arc<Job>> {
         if portion.summary().memory > self.table.room_beside(&portion.log, &self.follower.tiers) {
             return None;
         }
-        let (this, log) = (self.clone(), portion.log.clone());
+        let (this, log, own) = (self.clone(), portion.log.clone(), portion.clone());
         let take = async move {
             let ownership = Arc::new(this.table.own(&log).await);
-            let is_lacked = this.table.with_log(&log).is_some_and(|job| job.portion.is_some());
+            let is_lacked =
+                this.table.with_log(&log).is_some_and(|job| job.portion.is_some() && job.is_copy_of(&own));
             match this.shared().filter(|_| is_lacked) {
                 Some((logs, _)) => this.catch_up(logs, &ownership, &log, false).await,
                 None => Ok(()),
@@ -202,7 +227,7 @@ impl Replicas {
     ) -> Result<()> {
         let old = self.table.with_log(log);
         let job = old.clone().filter(|job| job.portion.is_none());
-        let stamp = job.as_ref().map(|job| job.saved.lock().stamp.clone()).unwrap_or_default();
+        let stamp = job.as_ref().map(|job| job.stamp()).unwrap_or_default();
         let mut found = logs.read(log, &stamp, false).await?;
         if let (Log::Grown(_, frames), Some(job)) = (&found, &job) {
             if frames.is_empty() && leads {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use awning_core::log::Stamp;
 use awning_core::policy::{Hint, Hints};
 use awning_core::{Clock, Error, Result, key_hash};
 use awning_reader::Account;
@@ -81,8 +82,9 @@ pub struct JobTable {
     pub(crate) claims: Claims,
     pub(crate) listed: Listed,
     ownerships: Vec<Arc<tokio::sync::Mutex<()>>>,
-    /// The logs of jobs that were forgotten, which are still to be removed. Until then those jobs are not adopted.
-    pub(crate) orphans: Mutex<Vec<(String, Identity)>>,
+    /// The logs of jobs that were forgotten, which are still to be removed. Until then, one is read again
+    /// only if it no longer has this stamp.
+    pub(crate) orphans: Mutex<Vec<(String, Stamp)>>,
     /// The accounts of jobs that have left, whose prefetches are still to be recalled.
     pub(crate) departed: Mutex<Vec<Arc<Account>>>,
     pub(crate) limits: Limits,
@@ -334,7 +336,7 @@ impl JobTable {
         jobs.push(job.clone());
         for old in gone {
             tracing::info!(job = old.name, "forgetting a job to make room");
-            self.orphans.lock().push((old.log.clone(), old.identity.clone()));
+            self.orphans.lock().push((old.log.clone(), old.stamp()));
         }
         let some_went = jobs.len() <= before.len();
         self.publish(jobs);

@@ -22,7 +22,7 @@ pub(crate) async fn ask(
 ) -> Result<Document> {
     let request = Request::parse(route.clone(), body.clone()).await?;
     let log = match Jobs::log_of(&request) {
-        Some(log) if !jobs.can_deal(&request).await => log,
+        Some(log) if !jobs.can_deal(caller, &request).await => log,
         _ => return jobs.answer(caller, request, None).await,
     };
     let me = cluster.me();

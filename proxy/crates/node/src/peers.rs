@@ -9,10 +9,9 @@ use awning_cluster::{Cluster, Lane, LongCall, Peer, RECEIVED, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
-use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place, Roster, Whom};
+use awning_jobs::{Holdings, Homes, Leader, Leadership, NodePace, Place, Reply, Roster};
 use awning_reader::{Declared, Inflow, InflowAnswer, Need, PeerAnswer, PeerData, Take};
 use awning_tiers::partition_of;
-use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
@@ -171,28 +170,28 @@ impl awning_jobs::Peers for Peers {
         Roster { view: view.token.clone(), nodes, owner: Box::new(move |hash| view.owner(hash)) }
     }
 
-    fn is_deputy(&self, log: &str) -> bool {
-        self.cluster.view().deputy(log).is_some_and(|peer| peer.is_me)
+    fn holders(&self, log: &str) -> Vec<String> {
+        let holders = [self.cluster.known_leader(log), self.cluster.view().deputy(log).cloned()];
+        holders.into_iter().flatten().map(|peer| peer.member.id.clone()).collect()
     }
 
-    async fn ask(&self, log: &str, whom: Whom, question: &[u8], is_long: bool) -> Option<Result<Bytes>> {
-        let asked = match whom {
-            Whom::Leader => Vec::from_iter(self.cluster.known_leader(log)),
-            Whom::Deputy => Vec::from_iter(self.cluster.view().deputy(log).cloned()),
-            Whom::Ancestors => self.cluster.view().ancestors(log),
-        };
-        for peer in asked.into_iter().filter(|peer| !peer.is_me) {
-            let lane = if is_long { Lane::Bulk } else { Lane::Reads };
-            match peer.call(lane, encode(&Call::Holder { log, question })).await.and_then(read_reply) {
-                Some(Ok((true, answer))) => {
-                    metrics::counter!(RECEIVED, "from" => "peer").increment(answer.len() as u64);
-                    return Some(Ok(answer));
-                }
-                Some(Err(error)) => return Some(Err(error)),
-                _ => {}
+    fn ancestors(&self, log: &str) -> Vec<String> {
+        self.cluster.view().ancestors(log).iter().map(|peer| peer.member.id.clone()).collect()
+    }
+
+    async fn ask(&self, node: &str, log: &str, question: &[u8], is_long: bool) -> Reply {
+        let peer = self.cluster.view().others().find(|peer| peer.member.id == node).cloned();
+        let Some(peer) = peer else { return Reply::Silent };
+        let lane = if is_long { Lane::Bulk } else { Lane::Reads };
+        match peer.call(lane, encode(&Call::Holder { log, question })).await.and_then(read_reply) {
+            Some(Ok((true, answer))) => {
+                metrics::counter!(RECEIVED, "from" => "peer").increment(answer.len() as u64);
+                Reply::Given(answer)
             }
+            Some(Ok((false, _))) => Reply::Lacking,
+            Some(Err(_)) => Reply::Refused,
+            None => Reply::Silent,
         }
-        None
     }
 
     fn is_owned_elsewhere(&self, hash: u64) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use awning_core::policy::SampleId;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{OwnDraws, Plan};
 
@@ -15,8 +15,13 @@ struct News {
     ids: Vec<SampleId>,
 }
 
-/// A plan, its identity, and the positions of each node's draws.
-type Draws = (Weak<Plan>, u64, Vec<Vec<u32>>);
+#[derive(Default)]
+struct Sorted {
+    plan: Weak<Plan>,
+    identity: u64,
+    /// Of each node's draws.
+    positions: Vec<Vec<u32>>,
+}
 
 /// Nodes are known by their numbers.
 pub struct Division {
@@ -25,7 +30,7 @@ pub struct Division {
     /// By node, and ascending.
     members: Vec<Arc<[SampleId]>>,
     news: Mutex<Vec<News>>,
-    draws: Mutex<Draws>,
+    sorted: Mutex<Sorted>,
 }
 
 impl Division {
@@ -40,7 +45,7 @@ impl Division {
             owners,
             members: members.into_iter().map(Arc::from).collect(),
             news: Mutex::new((0..nodes).map(|_| News::default()).collect()),
-            draws: Mutex::default(),
+            sorted: Mutex::default(),
         }
     }
 
@@ -73,18 +78,27 @@ impl Division {
         (news.ids.clone(), end)
     }
 
-    /// With the plan's identity. The first call for a plan sorts its draws for all nodes.
-    pub fn draws(&self, node: Option<usize>, plan: &Arc<Plan>) -> (OwnDraws, u64) {
-        let (known, identity, positions) = &mut *self.draws.lock();
-        if known.as_ptr() != Arc::as_ptr(plan) {
-            (*known, *identity, *positions) =
-                (Arc::downgrade(plan), plan.identity(), vec![Vec::new(); self.members.len()]);
+    /// These two remember their answers for the latest plan.
+    pub fn identity(&self, plan: &Arc<Plan>) -> u64 {
+        self.sorted(plan).identity
+    }
+
+    pub fn draws(&self, node: usize, plan: &Arc<Plan>) -> OwnDraws {
+        OwnDraws(
+            self.sorted(plan).positions[node].iter().map(|&at| (at, plan.draws.ids[at as usize])).collect(),
+        )
+    }
+
+    fn sorted(&self, plan: &Arc<Plan>) -> MutexGuard<'_, Sorted> {
+        let mut sorted = self.sorted.lock();
+        if sorted.plan.as_ptr() != Arc::as_ptr(plan) {
+            let positions = vec![Vec::new(); self.members.len()];
+            *sorted = Sorted { plan: Arc::downgrade(plan), identity: plan.identity(), positions };
             for (position, &id) in (0..).zip(&plan.draws.ids) {
-                positions[self.owners[id as usize] as usize].push(position);
+                sorted.positions[self.owners[id as usize] as usize].push(position);
             }
         }
-        let own = node.into_iter().flat_map(|node| &positions[node]);
-        (OwnDraws(own.map(|&at| (at, plan.draws.ids[at as usize])).collect()), *identity)
+        sorted
     }
 }
 

@@ -13,11 +13,11 @@ use serde::de::DeserializeOwned;
 use super::messages::{Look, Question};
 use super::state::Borrowed;
 use crate::api::PlanRequest;
-use crate::dataset::{Dataset, Samples};
+use crate::dataset::{Dataset, Excerpt, Samples};
 use crate::job::Job;
 use crate::status::Spread;
 use crate::stored::read_plan;
-use crate::{Peers, Whom};
+use crate::{Peers, Reply};
 
 /// Ranks ask for an epoch's plan at about the same time.
 const BORROWED_FOR: Duration = Duration::from_secs(10);
@@ -28,15 +28,26 @@ pub(crate) struct Holders {
 }
 
 impl Holders {
+    async fn ask_holders(&self, job: &Job, question: &Question, is_long: bool) -> Option<Bytes> {
+        let (peers, holders) = (self.peers.as_ref()?, job.portion.as_ref()?.heard.lock().holders.clone());
+        for holder in holders {
+            if let Reply::Given(answer) = peers.ask(&holder, &job.log, &encode(question), is_long).await {
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    /// Whether a node still holds all of a job.
+    pub(crate) async fn have(&self, job: &Job) -> bool {
+        self.look::<Excerpt>(job, Look::Samples(Arc::default())).await.is_ok()
+    }
+
     async fn look<T: DeserializeOwned>(&self, job: &Job, at: Look) -> Result<T> {
         let is_long = matches!(at, Look::Ahead);
-        let question = encode(&Question::Look { fingerprint: job.dataset.fingerprint.clone(), at });
-        for whom in [Whom::Leader, Whom::Deputy] {
-            if let Some(peers) = &self.peers
-                && let Some(Ok(answer)) = peers.ask(&job.log, whom, &question, is_long).await
-            {
-                return decode(&answer);
-            }
+        let question = Question::Look { fingerprint: job.dataset.fingerprint.clone(), at };
+        if let Some(answer) = self.ask_holders(job, &question, is_long).await {
+            return decode(&answer);
         }
         let message =
             format!("this node has only a portion of the job {:?}, and no holder answers", job.name);
@@ -112,8 +123,7 @@ impl Holders {
         let mut borrowed = portion.borrowed.lock().await;
         borrowed.take_if(|it| it.identity != identity);
         if borrowed.is_none() {
-            let question = encode(&Question::Plan { identity });
-            let frame = self.peers.as_ref()?.ask(&job.log, Whom::Ancestors, &question, true).await?.ok()?;
+            let frame = self.fetch_plan(job, identity).await?;
             let job = job.clone();
             let load = move || {
                 Ok(Borrowed { identity, plan: Arc::new(read_plan(&job, &frame)?), frame, used_at: 0 })
@@ -124,6 +134,19 @@ impl Holders {
         borrowed.used_at = self.clock.now();
         borrowed.plan.keep_up_with(&outline).ok()?;
         Some((borrowed.plan.clone(), borrowed.frame.clone()))
+    }
+
+    /// From the nearest ancestor that answers, or else from a holder.
+    async fn fetch_plan(&self, job: &Job, identity: u64) -> Option<Bytes> {
+        let (peers, question) = (self.peers.as_ref()?, encode(&Question::Plan { identity, is_above: true }));
+        for ancestor in peers.ancestors(&job.log) {
+            match peers.ask(&ancestor, &job.log, &question, true).await {
+                Reply::Given(frame) => return Some(frame),
+                Reply::Lacking => break,
+                Reply::Refused | Reply::Silent => {}
+            }
+        }
+        self.ask_holders(job, &Question::Plan { identity, is_above: false }, true).await
     }
 
     /// Drops a borrowed plan that ranks have stopped asking for.

@@ -33,7 +33,7 @@ impl Giver {
         let Some(job) = self.table.with_log(log) else { return Ok(None) };
         let this = self.clone();
         let answer = match decode(question)? {
-            Question::Plan { identity } if job.portion.is_some() => {
+            Question::Plan { identity, is_above: true } if job.portion.is_some() => {
                 self.holders.borrow(&job, identity).await.map(|(_, frame)| frame)
             }
             _ if job.portion.is_some() => None,
@@ -49,7 +49,7 @@ impl Giver {
         let dataset = &job.dataset;
         Ok(match question {
             Question::Portion(wish) => Some(encode(&self.update(job, &wish)?)),
-            Question::Plan { identity } => {
+            Question::Plan { identity, .. } => {
                 let plan = job.followed_plan().filter(|plan| plan.identity() == identity);
                 plan.map(|plan| plan_frame(job, &plan, false).into())
             }
@@ -76,8 +76,11 @@ impl Giver {
         };
         let parts = self.divide(job);
         let division = &parts.division;
-        let known = wish.mark.filter(|mark| mark.division == parts.token);
-        let mut mark = known.unwrap_or_else(|| first_mark(job, &parts, wish));
+        let first = first_mark(job, &parts, wish);
+        let known = wish
+            .mark
+            .filter(|mark| mark.division == first.division && (mark.node.is_some() || first.node.is_none()));
+        let mut mark = known.unwrap_or(first);
         let samples = match known {
             Some(_) => None,
             None => {
@@ -96,9 +99,10 @@ impl Giver {
             && let Ok(Some(whole)) = job.facts.frozen(followed.epoch)
         {
             let stored = stored_stretches.iter().find(|it| it.0 == followed.epoch).map_or(0, |it| it.1);
-            let followed = (followed.epoch, followed.start, followed.world);
+            let identity = division.identity(&whole);
+            let followed = (identity, followed.start, followed.world);
             if mark.followed.replace(followed) != Some(followed) {
-                let (own, identity) = division.draws(mark.node, &whole);
+                let own = mark.node.map(|node| division.draws(node, &whole)).unwrap_or_default();
                 plan = Some((whole.outline(stored), own, identity));
             } else if let Some(all) = &whole.stretches {
                 stretches = all.list(mark.stretches);

@@ -14,8 +14,9 @@ use crate::dataset::{Excerpt, Frame};
 pub(super) enum Question {
     /// Gives an `Option<Update>`, which is `None` if the node should hold the job whole.
     Portion(Wish),
-    /// Gives the frame of the plan that the job follows, if it has this identity.
-    Plan { identity: u64 },
+    /// Gives the frame of the plan that the job follows, if it has this identity. A node with a portion gives
+    /// it only to one that it is above.
+    Plan { identity: u64, is_above: bool },
     /// Only if the job still has this fingerprint.
     Look { fingerprint: String, at: Look },
 }

@@ -48,14 +48,16 @@ pub(super) struct Mark {
     /// Its number in that division. `None` if it holds no sample.
     pub(super) node: Option<usize>,
     pub(super) scores: Option<u64>,
-    /// The epoch, start and world of the plan that it was given.
-    pub(super) followed: Option<(u32, u32, u32)>,
+    /// The identity of the plan that it was given, and the start and world of its deal.
+    pub(super) followed: Option<(u64, u32, u32)>,
     pub(super) stretches: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct Heard {
     pub(super) mark: Option<Mark>,
+    /// Their ids at the last update. They keep the job whatever becomes of its log and its leadership.
+    pub(super) holders: Vec<String>,
     pub(crate) summary: Summary,
     /// The outline of the plan that the job follows, and the identity of the whole.
     pub(crate) plan: Option<Arc<Plan>>,

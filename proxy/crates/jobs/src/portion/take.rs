@@ -13,13 +13,15 @@ use crate::dataset::{Dataset, Excerpt, Frame};
 use crate::follow::Follower;
 use crate::job::{Job, Ownership};
 use crate::stored::{Loader, read_status};
-use crate::{JobTable, Peers, Whom};
+use crate::{JobTable, Peers, Reply};
 
 /// How much of a job this node is to hold.
 pub(crate) enum Placed {
     /// It has that now.
     Portion,
     Whole,
+    /// A holder has answered, but does not have the job yet.
+    Later,
     /// No holder has answered.
     Unknown,
 }
@@ -33,33 +35,51 @@ pub(crate) struct Taker {
 
 impl Taker {
     pub(crate) async fn take(self: &Arc<Self>, ownership: &Arc<Ownership>, log: &str) -> Result<Placed> {
-        let old = self.table.with_log(log);
+        let (old, node, holders) = (self.table.with_log(log), self.peers.id(), self.peers.holders(log));
         let question = encode(&Question::Portion(Wish {
-            node: self.peers.id(),
-            is_deputy: self.peers.is_deputy(log),
+            is_deputy: holders.contains(&node),
+            node,
             room: self.table.room_beside(log, &self.follower.tiers),
             mark: old.as_ref().and_then(|job| job.portion.as_ref()?.heard.lock().mark),
         }));
-        let mut answer = self.peers.ask(log, Whom::Leader, &question, true).await;
-        if answer.is_none() && old.is_none() {
-            answer = self.peers.ask(log, Whom::Deputy, &question, true).await;
+        let mut otherwise = Placed::Unknown;
+        // The deputy would divide the job anew, so a node that has something waits for the leader.
+        for holder in holders.iter().take(if old.is_some() { 1 } else { 2 }) {
+            match self.peers.ask(holder, log, &question, true).await {
+                Reply::Given(answer) => return self.receive(ownership, old, answer, holders).await,
+                Reply::Refused => return Ok(Placed::Whole),
+                Reply::Lacking => otherwise = Placed::Later,
+                Reply::Silent => {}
+            }
         }
-        let answer = match answer {
-            None => return Ok(Placed::Unknown),
-            // As from a node of the first release.
-            Some(Err(_)) => return Ok(Placed::Whole),
-            Some(Ok(answer)) => answer,
-        };
+        Ok(otherwise)
+    }
+
+    async fn receive(
+        self: &Arc<Self>,
+        ownership: &Arc<Ownership>,
+        old: Option<Arc<Job>>,
+        answer: Bytes,
+        holders: Vec<String>,
+    ) -> Result<Placed> {
         let (this, ownership) = (self.clone(), ownership.clone());
         blocking(move || {
             let update: Option<Update> = decode(&answer)?;
             drop(answer);
-            update.map_or(Ok(Placed::Whole), |it| this.apply(&ownership, old, it).map(|()| Placed::Portion))
+            update.map_or(Ok(Placed::Whole), |it| {
+                this.apply(&ownership, old, it, holders).map(|()| Placed::Portion)
+            })
         })
         .await
     }
 
-    fn apply(&self, ownership: &Ownership, old: Option<Arc<Job>>, update: Update) -> Result<()> {
+    fn apply(
+        &self,
+        ownership: &Ownership,
+        old: Option<Arc<Job>>,
+        update: Update,
+        holders: Vec<String>,
+    ) -> Result<()> {
         let Update { stamp, view, mark, summary, status, samples, scores, plan, stretches } = update;
         let is_new = samples.is_some();
         let job = match samples {
@@ -92,7 +112,7 @@ impl Taker {
         scores.into_iter().for_each(|(id, score)| job.facts.scores.set(id, score));
 
         let mut heard = portion.heard.lock();
-        (heard.mark, heard.summary) = (Some(mark), summary);
+        (heard.mark, heard.summary, heard.holders) = (Some(mark), summary, holders);
         drop(heard);
         let mut saved = job.saved.lock();
         if std::mem::replace(&mut saved.stamp, stamp) != saved.stamp {
