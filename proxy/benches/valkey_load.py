@@ -45,7 +45,7 @@ def beat(valkey: Valkey, nodes: int, rounds: int, roster_seen: str) -> str:
     call = ["EVALSHA", script, 1, "{awning}:", "__rand_int__", member, AN_HOUR, *settings]
     load = ["-p", valkey.port, "-c", nodes, "-r", nodes, "--sequential", "-n", nodes * rounds]
     command = [program("valkey-benchmark"), "-h", valkey.host, *load, *call, roster_seen, "", 0, ""]
-    command += [1, INTERESTS]
+    command += [1, 1, INTERESTS]
     sent, cpu = sent_bytes(valkey), cpu_seconds(valkey.process.pid)
     subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
     cpu, sent = cpu_seconds(valkey.process.pid) - cpu, sent_bytes(valkey) - sent

@@ -1,9 +1,11 @@
 """A write calls only the nodes that may hold something of its object, and misses none of those."""
 
+import signal
 import time
+from threading import Timer
 
 import pytest
-from samples import Job, lay_out, numbered, shard, write
+from samples import Job, body_of, lay_out, numbered, shard, write
 
 from harness import wait_until
 from harness.cluster import LEASE_SECONDS, Cluster
@@ -84,16 +86,39 @@ def test_the_owner_of_a_group_is_told_that_its_shard_was_rewritten(cluster, orig
     assert found.count(b"ShardChanged") == 10
 
 
-def test_a_node_whose_interests_valkey_has_lost_revalidates(cluster, valkey, origin):
+@pytest.mark.parametrize("key", ["declared", "interested"])
+def test_a_node_whose_interests_valkey_has_lost_revalidates(cluster, valkey, origin, key):
     bucket = lay_out(origin, ["held"])
     owner = cluster.owner(bucket, "held")
     # As a write would that a new master let by, before the node's next heartbeat.
     write(origin, bucket, {"held": b"unannounced"})
-    valkey.call("DEL", "{awning}:declared", "{awning}:interested")
+    valkey.call("DEL", "{awning}:" + key)
     wait_until(lambda: owner.s3.get(bucket, "held").body == b"unannounced", "a heartbeat")
+    cluster.settle()
     writer = next(node for node in cluster.nodes if node is not owner)
     assert calls(writer, bucket, "held") == 1
     assert owner.s3.get(bucket, "held").body == b"new"
+
+
+def test_a_write_calls_all_until_they_have_declared_again(cluster, valkey, origin):
+    bucket = lay_out(origin, ["held"])
+    owner = cluster.owner(bucket, "held")
+    writer = next(node for node in cluster.nodes if node is not owner)
+    owner.process.send_signal(signal.SIGSTOP)
+    valkey.call("DEL", "{awning}:interested")
+    Timer(0.5, owner.process.send_signal, [signal.SIGCONT]).start()
+    assert calls(writer, bucket, "held") == 4
+    assert owner.s3.get(bucket, "held").body == b"new"
+
+
+def test_a_closed_connection_to_valkey_costs_no_trust(cluster, valkey, origin):
+    bucket = lay_out(origin, ["held", *numbered(20)])
+    owner = cluster.owner(bucket, "held")
+    write(origin, bucket, {"held": b"behind its back"})
+    valkey.call("CLIENT", "KILL", "TYPE", "normal")
+    owner.post("/batch", {"bucket": bucket, "keys": numbered(20)}).ok()
+    cluster.settle()
+    assert owner.s3.get(bucket, "held").body == body_of("held")
 
 
 def test_a_writer_that_has_just_reconnected_calls_every_node(cluster, valkey, origin):

@@ -92,11 +92,9 @@ impl Interests {
         self.wanted.lock().clone()
     }
 
-    /// Notes that Valkey has these, in place of the version that it had. Says whether a write may have missed the
-    /// node before that.
-    pub(crate) fn confirm(&self, paths: Paths, had: u64) -> bool {
-        let before = self.declared.swap(Arc::new(Paths { is_binding: true, ..paths }));
-        !before.is_binding || had < before.version
+    /// Notes that Valkey has these. Says whether they had been waived.
+    pub(crate) fn confirm(&self, paths: Paths) -> bool {
+        !self.declared.swap(Arc::new(Paths { is_binding: true, ..paths })).is_binding
     }
 
     pub(crate) fn is_behind(&self) -> bool {

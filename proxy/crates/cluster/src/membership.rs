@@ -23,8 +23,19 @@ const BEATS_PER_LEASE: u32 = 5;
 /// Allows for clocks that run at slightly different rates.
 const TRUSTED_SHARE: f32 = 0.95;
 
-type Reply =
-    (String, String, bool, i64, String, Vec<String>, String, HashMap<String, String>, u64, Vec<Vec<u8>>, u64);
+type Reply = (
+    String,
+    String,
+    bool,
+    i64,
+    String,
+    Vec<String>,
+    String,
+    HashMap<String, String>,
+    u64,
+    Vec<Vec<u8>>,
+    String,
+);
 
 impl Cluster {
     /// Fails only if the cluster refuses this node. If Valkey is down, the node joins when it is back.
@@ -99,10 +110,12 @@ impl Cluster {
             return outcome.clone();
         }
         let began = Instant::now();
-        let outcome = match beats.has_left {
-            true => Err(Error::Unavailable("the node is stopping".into())),
-            false => self.renew(&mut beats, began).await,
-        };
+        let mut outcome = self.renew(&mut beats, began).await;
+        // Giving up on an interest costs all trust in the cache, and the connection may merely have been closed.
+        if outcome.is_err() && self.interests.is_behind() && began.elapsed() < self.dialer.patience {
+            beats.last = Some((began, outcome));
+            outcome = self.renew(&mut beats, began).await;
+        }
         if outcome.is_err() && self.interests.is_behind() {
             self.cache.get().inspect(|cache| cache.trust_until(began));
             self.interests.waive();
@@ -117,14 +130,17 @@ impl Cluster {
         call.arg(&self.me.id).arg(serde_json::json!(self.me).to_string()).arg(lease.as_millis() as u64);
         call.arg(PROTOCOL).arg(&self.origin).arg(self.dialer.secret.fingerprint()).arg(token());
         call.arg(&self.view().token).arg(&beats.logs).arg(beats.notice).arg(&self.buckets);
-        call.arg(interests.version).arg(interests.codes());
+        call.arg(interests.version).arg(self.interests.declared().version).arg(interests.codes());
         // Whatever broke this connection has most likely broken the other.
         self.control.run(&call).await.inspect_err(|_| self.bulk.reset())
     }
 
     async fn renew(&self, beats: &mut Heartbeats, began: Instant) -> Result<(), Error> {
+        if beats.has_left {
+            return Err(Error::Unavailable("the node is stopping".into()));
+        }
         let interests = self.interests.wanted();
-        let (refusal, era, joined, age, roster, members, logs, stamps, notice, unseen, declared) =
+        let (refusal, era, joined, age, roster, members, logs, stamps, notice, unseen, since) =
             self.ask(beats, self.me.lease, &interests).await?;
         if !refusal.is_empty() {
             return Err(self.refusal(&refusal, &era));
@@ -132,7 +148,8 @@ impl Cluster {
         let old = self.view.load_full();
         // A reply that said "joined" may have been lost, but then the roster has changed unseen too.
         let was_out = joined || (roster != old.token && !matches!(beats.last, Some((_, Ok(())))));
-        let was_unknown = self.interests.confirm(interests, declared);
+        let was_lost = std::mem::replace(&mut beats.declared_since, since) != beats.declared_since;
+        let was_unknown = self.interests.confirm(interests) || was_lost;
         if let Some(cache) = self.cache.get() {
             if was_out || was_unknown || notice < beats.notice || unseen.iter().any(Vec::is_empty) {
                 cache.distrust();

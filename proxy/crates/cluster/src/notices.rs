@@ -15,7 +15,7 @@ use tokio::time::{sleep, sleep_until};
 use crate::interests::{NOTIFIED, codes_covering};
 use crate::member::token;
 use crate::valkey::{invoke, script};
-use crate::{Cluster, Error, Lane, Member, Paths};
+use crate::{Cluster, Error, Lane, Member, Paths, View};
 
 static ANNOUNCE: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/announce.lua")));
 static CONFIRMED: LazyLock<Script> = LazyLock::new(|| script(include_str!("scripts/confirmed.lua")));
@@ -58,12 +58,13 @@ impl Cluster {
     }
 
     /// The ids of the nodes that have declared any of these paths. `None` if any node may hold them.
-    async fn interested(&self, paths: &[String]) -> Option<HashSet<String>> {
+    async fn interested(&self, view: &View, paths: &[String]) -> Option<HashSet<String>> {
         let codes = Some(codes_covering(paths)).filter(|codes| (1..=MOST_CODES).contains(&codes.len()))?;
-        let ids = self.control.run(invoke(&INTERESTED).arg(codes)).await.ok()?;
+        let (present, ids): (usize, _) = self.control.run(invoke(&INTERESTED).arg(codes)).await.ok()?;
+        let has_all = present > view.others().filter(|peer| peer.member.declares).count();
         // A new master may lack the latest interests. Within a lease their nodes notice that, or stop trusting.
-        let longest = self.view().others().map(|peer| peer.member.lease).max().unwrap_or_default();
-        (self.control.age() > longest).then_some(ids)
+        let longest = view.others().map(|peer| peer.member.lease).max().unwrap_or_default();
+        (has_all && self.control.has_kept_master(longest)).then_some(ids)
     }
 
     /// `None` if Valkey cannot be reached.
@@ -88,7 +89,7 @@ impl Cluster {
         let roster = self.beat().await;
         let view = self.view.load_full();
         let call = if roster.is_ok() { notice } else { relayed };
-        let interested = if roster.is_ok() { self.interested(paths).await } else { None };
+        let interested = if roster.is_ok() { self.interested(&view, paths).await } else { None };
         let is_concerned = |member: &Member| {
             !member.declares || interested.as_ref().is_none_or(|it| it.contains(&member.id))
         };

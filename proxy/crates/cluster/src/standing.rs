@@ -12,6 +12,8 @@ pub(crate) struct Heartbeats {
     pub(crate) last: Option<(Instant, Result<(), Error>)>,
     pub(crate) logs: String,
     pub(crate) notice: u64,
+    /// Changes when Valkey has lost any of the node's interests.
+    pub(crate) declared_since: String,
     pub(crate) has_left: bool,
     /// A node that started while Valkey was down is unknown to the others, which go on writing without it until
     /// they are back too. So it trusts nothing before this time.

@@ -173,9 +173,9 @@ impl Valkey {
         Self { target, patience, connection: Mutex::default(), connected_at: Instant::now().into() }
     }
 
-    /// For how long it has been with the same master, at least.
-    pub(crate) fn age(&self) -> Duration {
-        self.connected_at.lock().elapsed()
+    /// Whether it is sure to have been with one master for so long. A Cluster's client changes masters unasked.
+    pub(crate) fn has_kept_master(&self, time: Duration) -> bool {
+        !matches!(self.target.mode, Mode::Cluster) && self.connected_at.lock().elapsed() > time
     }
 
     pub(crate) async fn run<T: FromRedisValue + Send>(

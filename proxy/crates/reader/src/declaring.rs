@@ -10,7 +10,7 @@ use awning_core::{Meta, ObjectName, Result, Version};
 
 use crate::Peers;
 
-pub(crate) async fn declare_object(peers: &dyn Peers, name: &ObjectName) {
+async fn declare_object(peers: &dyn Peers, name: &ObjectName) {
     if !peers.is_declared(name.path()) {
         peers.declare(name.path()).await;
     }

@@ -135,9 +135,8 @@ impl Objects {
 
     /// Has the origin asked for the object's version, unless it has vouched for one recently enough.
     pub(crate) fn renew(self: &Arc<Self>, name: &ObjectName, since: Time, payer: &Payer) {
-        // In a cluster that would be a call to the owner for each sample, so there the version just expires.
         let want = Want { need: Need::Headers, since, is_local: true, is_ranged: false };
-        if self.store.peers.is_none() && self.fresh(name, name.hash(), want).is_none() {
+        if self.fresh(name, name.hash(), want).is_none() {
             self.join_fill(name, want, Intent::Now, payer);
         }
     }

@@ -49,7 +49,10 @@ impl Passing {
                 self.stream.skip(count as u64);
                 *left = left.saturating_sub(count as u64);
             }
-            None => (self.stream.takes_inflows, *left) = (false, 0),
+            None => {
+                self.stream.refuse_inflows();
+                *left = 0;
+            }
         }
         if *left == 0 {
             self.piece = None;

@@ -9,7 +9,6 @@ use awning_tiers::{Body, Chunk, Source};
 use futures::TryStreamExt;
 
 use crate::account::Payer;
-use crate::declaring::declare_object;
 use crate::freshness::Want;
 use crate::objects::Objects;
 use crate::parts::{BEGUN_AT_ONCE, Missing, Parts};
@@ -145,10 +144,8 @@ impl<'a> Reads<'a> {
         spend();
         // A request for the bytes vouches for the version by itself.
         let is_local = is_at_hand || self.parts.stored(&span, &part).is_some();
-        let is_declared =
-            || self.parts.store.peers.as_ref().is_none_or(|it| it.is_declared(span.version.name.path()));
-        let check = (!is_vouched && is_local && is_declared()).then(|| {
-            let (name, want) = (&span.version.name, Want { need: Need::Headers, ..self.want });
+        let check = (!is_vouched && is_local).then(|| {
+            let (name, want) = (&span.version.name, of_version(self.want));
             self.objects.begin(name, name.hash(), want, &self.parts.payer, || {})
         });
         let (version, purpose) = (span.version.clone(), purpose(&span, with_rest));
@@ -275,6 +272,11 @@ async fn past_the_cache(objects: &Objects, name: &ObjectName, payer: &Payer) -> 
     Ok(Delivery { source: Source::Miss, length, body })
 }
 
+/// The node remembers the answer, so it must not be a peer's: a write that is on its way there might never come here.
+fn of_version(want: Want) -> Want {
+    Want { need: Need::Headers, is_local: true, ..want }
+}
+
 /// Fails unless the origin has vouched for the version recently enough.
 pub(crate) async fn confirm(
     objects: &Arc<Objects>,
@@ -287,11 +289,7 @@ pub(crate) async fn confirm(
     if versions.is_vouched(version, want.since) {
         return Ok(());
     }
-    let (name, want) = (&version.name, Want { need: Need::Headers, ..want });
-    if let Some(peers) = &objects.store.peers {
-        // The answer may be a peer's, and this node remembers it.
-        declare_object(&**peers, name).await;
-    }
+    let (name, want) = (&version.name, of_version(want));
     let pending = begun.unwrap_or_else(|| objects.begin(name, name.hash(), want, payer, || {}));
     match objects.finish(name, want, payer, pending).await? {
         Outcome::Found(found) if awning_core::same_etag(found.data.meta().etag, &version.etag) => {

@@ -162,6 +162,13 @@ impl SpanStream {
         self.left.is_empty()
     }
 
+    /// After one has failed, the others that were begun may too, each only after a long wait.
+    pub(crate) fn refuse_inflows(&mut self) {
+        self.takes_inflows = false;
+        self.begun.retain(|begun| matches!(begun.awaited, Awaited::Entry(_)));
+        self.unseen = 0;
+    }
+
     pub(crate) fn skip(&mut self, count: u64) {
         self.left.start += count;
     }
@@ -294,7 +301,7 @@ impl SpanStream {
                     match self.wait_for(number, &part).await? {
                         Some(arrived) => break arrived,
                         // Only its own connection may have failed.
-                        None => self.takes_inflows = false,
+                        None => self.refuse_inflows(),
                     }
                 };
                 match arrived {

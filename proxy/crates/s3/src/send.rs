@@ -85,6 +85,8 @@ pub(crate) async fn passing(
                 })
                 .await;
                 wire.write_all(&rest).await?;
+                // While both ends keep up, nothing here waits.
+                tokio::task::coop::consume_budget().await;
             }
         }
     }

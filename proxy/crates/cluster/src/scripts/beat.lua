@@ -1,16 +1,30 @@
 -- Takes or renews a lease, and gives what has changed since the node last looked. A lease of 0 leaves.
-local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice, buckets, version, codes =
-  unpack(ARGV)
+local id, member, lease, protocol, origin, secret, token, seen_roster, seen_logs, seen_notice, buckets = unpack(ARGV)
+local version, confirmed, codes = unpack(ARGV, 12)
 
--- Puts a node's interests in the place of those that it had, and gives the version of those.
-local function declare(node, now_version, now_codes)
-  local had, had_codes = string.match(redis.call('HGET', declared, node) or '0:', '^(%d+):(.*)$')
-  if had ~= now_version then
-    for code in string.gmatch(had_codes, '........') do redis.call('ZREM', interested, code .. node) end
-    for code in string.gmatch(now_codes, '........') do redis.call('ZADD', interested, 0, code .. node) end
-    redis.call('HSET', declared, node, now_version .. ':' .. now_codes)
+local function declaration(node)
+  return string.match(redis.call('HGET', declared, node) or ':-1:', '^(.*):(-?%d+):(.*)$')
+end
+
+local function withdraw(node)
+  for code in string.gmatch(PRESENT .. select(3, declaration(node)), '........') do
+    redis.call('ZREM', interested, code .. node)
   end
-  return tonumber(had)
+  redis.call('HDEL', declared, node)
+end
+
+-- Stores the node's interests, unless it has sent later ones. Gives a token that changes whenever any that it
+-- had been promised were found missing.
+local function declare()
+  local since, had = declaration(id)
+  local is_lost = tonumber(had) < tonumber(confirmed) or not redis.call('ZSCORE', interested, PRESENT .. id)
+  if is_lost or tonumber(had) < tonumber(version) then
+    if is_lost then since = token end
+    withdraw(id)
+    for code in string.gmatch(PRESENT .. codes, '........') do redis.call('ZADD', interested, 0, code .. id) end
+    redis.call('HSET', declared, id, since .. ':' .. version .. ':' .. codes)
+  end
+  return since
 end
 
 local function drop(ids)
@@ -18,8 +32,7 @@ local function drop(ids)
     redis.call('ZREM', leases, gone)
     redis.call('HDEL', members, gone)
     redis.call('HDEL', applied, gone)
-    declare(gone, '0', '')
-    redis.call('HDEL', declared, gone)
+    withdraw(gone)
     redis.call('HSET', settings, 'roster', token)
   end
 end
@@ -45,7 +58,7 @@ local function announce_lost_writes()
 end
 
 local function refuse(why, theirs)
-  return {why, theirs, 0, 0, '', {}, '', {}, 0, {}, 0}
+  return {why, theirs, 0, 0, '', {}, '', {}, 0, {}, ''}
 end
 
 run_even_if_full()
@@ -93,5 +106,5 @@ return {
   '', setting('era'), joined, now - tonumber(setting('born')),
   roster, roster ~= seen_roster and redis.call('HVALS', members) or {},
   logs, logs ~= seen_logs and redis.call('HGETALL', stamps) or {},
-  last, unseen, declare(id, version, codes),
+  last, unseen, declare(),
 }

@@ -8,8 +8,9 @@ local notices = prefix .. 'notices'   -- number to notice
 local stamps = prefix .. 'stamps'     -- a log's name to "token:frames"
 local writers = prefix .. 'writers'   -- the ids of nodes that have had writes in flight
 local late = prefix .. 'late'         -- notices of dead nodes' writes, by the time at which each is due
-local declared = prefix .. 'declared' -- node id to "version:codes" of the paths that it may hold something of
+local declared = prefix .. 'declared' -- node id to "token:version:codes" of the paths that it may hold something of
 local interested = prefix .. 'interested' -- each such code, followed by its node's id
+local PRESENT = '--------'            -- a code that every node in there has
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
