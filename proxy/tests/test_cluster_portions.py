@@ -148,7 +148,8 @@ def test_the_leader_does_not_send_the_whole_plan_to_each_rank(five, bucket):
     [("objects", "uniform"), ("objects", "auto"), ("tar", "shade"), ("parquet", "uniform")],
 )
 def test_a_portion_is_enough_to_fetch_ahead_and_only_once(cloud, tmp_path, kind, sampling):
-    data = dataset(kind, files=14)
+    # Large enough to be divided, and small enough to be scored.
+    data = dataset(kind, files=14 if kind == "objects" else 10)
     origin = cloud(data.objects)
     data.index(origin)
     with pooled(origin, tmp_path, 4, memory="32MiB", job_memory="2MiB") as cluster:
