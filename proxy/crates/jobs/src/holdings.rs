@@ -97,7 +97,8 @@ pub(crate) fn homes(places: &[Place], tiers: &Arc<Tiers>, peers: Option<&dyn Pee
         None if tiers.partitions().len() == 1 => return None,
         None => {
             let tiers = tiers.clone();
-            Homes { of_ranks: local_nodes(places), of_sample: Box::new(move |_, hash| tiers.node_of(hash)) }
+            let of_sample = Box::new(move |_, hash| tiers.node_of(hash));
+            Homes { of_ranks: local_nodes(places), roster: None, of_sample }
         }
     };
     Some(homes).filter(has_several)
@@ -107,6 +108,20 @@ pub(crate) fn homes(places: &[Place], tiers: &Arc<Tiers>, peers: Option<&dyn Pee
 pub(crate) fn machines(places: &[Place], peers: Option<&dyn Peers>) -> Option<Homes> {
     let places: Vec<_> = places.iter().map(|it| Place { machine: it.machine.clone(), node: None }).collect();
     peers?.homes(&places).filter(has_several)
+}
+
+/// Gives the home of a sample, from its id and the hash that picks its partition. Finding its owner takes a draw
+/// for each node, so the job's division is asked instead, if it has one for these nodes.
+pub(crate) fn home_of<'a>(job: &'a Job, homes: &'a Homes) -> impl Fn(SampleId, u64) -> Option<u32> + 'a {
+    let parts = homes.roster.as_ref().and_then(|roster| job.divided.for_roster(roster));
+    move |id, hash| {
+        let owner = match (&parts, &homes.roster) {
+            (Some(parts), _) => parts.division.owner(id),
+            (None, Some(roster)) => (roster.owner)(job.dataset.place(id)),
+            (None, None) => 0,
+        };
+        (homes.of_sample)(owner, hash)
+    }
 }
 
 fn has_several(homes: &Homes) -> bool {

@@ -227,8 +227,9 @@ impl Planner {
         let peers = self.peers.as_deref();
         let homes = holdings::homes(places, &self.tiers, peers).filter(|_| dataset.is_scored).map(from_start);
         let machines = holdings::machines(places, peers).map(from_start);
-        let home = |id| (homes.as_ref()?.of_sample)(dataset.place(id), dataset.hash(id)?);
-        let machine = |id| (machines.as_ref()?.of_sample)(dataset.place(id), 0);
+        let [home, machine] = [&homes, &machines].map(|it| it.as_ref().map(|it| holdings::home_of(job, it)));
+        let home = |id| home.as_ref()?(id, dataset.hash(id)?);
+        let machine = |id| machine.as_ref()?(id, 0);
         let places = homes.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &home });
         let by_machine = machines.as_ref().map(|homes| Places { ranks: &homes.of_ranks, home: &machine });
         let request = awning_sampling::PlanRequest {

@@ -80,8 +80,10 @@ pub struct NodePace {
 /// Numbers the homes, so that a rank and a sample have the same number if they share one.
 pub struct Homes {
     pub of_ranks: Vec<Option<u32>>,
-    /// From the hash that picks a sample's machine, and the one that picks its partition.
-    pub of_sample: Box<dyn Fn(u64, u64) -> Option<u32>>,
+    /// `None` if all homes are on this machine.
+    pub roster: Option<Roster>,
+    /// From the position of a sample's owner in the roster, and the hash that picks its partition.
+    pub of_sample: Box<dyn Fn(usize, u64) -> Option<u32>>,
 }
 
 /// The nodes, as one view has them.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use awning_cluster::{Cluster, Lane, LongCall, Peer, RECEIVED, Writing};
+use awning_cluster::{Cluster, Lane, LongCall, Peer, RECEIVED, View, Writing};
 use awning_core::log::{Stamp, encode};
 use awning_core::policy::SampleId;
 use awning_core::{ObjectName, Result, Time, Version};
@@ -20,6 +20,11 @@ use crate::messages::{Call, Changed, Found, read_reply};
 
 /// More NUMA nodes than any machine has.
 const HOMES_PER_MACHINE: u32 = 1024;
+
+fn roster_of(view: Arc<View>) -> Roster {
+    let nodes = view.nodes.iter().map(|peer| peer.member.id.clone()).collect();
+    Roster { view: view.token.clone(), nodes, owner: Box::new(move |hash| view.owner(hash)) }
+}
 
 pub(crate) struct Peers {
     pub(crate) cluster: Arc<Cluster>,
@@ -165,9 +170,7 @@ impl awning_jobs::Peers for Peers {
     }
 
     fn roster(&self) -> Roster {
-        let view = Arc::clone(&self.cluster.view());
-        let nodes = view.nodes.iter().map(|peer| peer.member.id.clone()).collect();
-        Roster { view: view.token.clone(), nodes, owner: Box::new(move |hash| view.owner(hash)) }
+        roster_of(Arc::clone(&self.cluster.view()))
     }
 
     fn holders(&self, log: &str) -> Vec<String> {
@@ -207,12 +210,12 @@ impl awning_jobs::Peers for Peers {
         };
         let of_rank = |place: &Place| Some(home(view.find(place.machine.as_ref()?)?, place.node));
         let of_ranks = places.iter().map(of_rank).collect();
-        let of_sample = move |place, hash| {
-            let machine = view.owner(place);
+        let roster = Some(roster_of(view.clone()));
+        let of_sample = move |machine: usize, hash| {
             let partitions = &view.nodes[machine].member.partitions;
             Some(home(machine, *partitions.get(partition_of(hash, partitions.len()))?))
         };
-        Some(Homes { of_ranks, of_sample: Box::new(of_sample) })
+        Some(Homes { of_ranks, roster, of_sample: Box::new(of_sample) })
     }
 
     fn ask_for_sample(

@@ -49,6 +49,10 @@ impl Division {
         }
     }
 
+    pub fn owner(&self, id: SampleId) -> usize {
+        self.owners[id as usize] as usize
+    }
+
     pub fn members(&self, node: usize) -> &Arc<[SampleId]> {
         &self.members[node]
     }
@@ -57,7 +61,7 @@ impl Division {
     pub fn note_scores(&self, ids: &[SampleId]) {
         let mut all = self.news.lock();
         for &id in ids {
-            let node = self.owners[id as usize] as usize;
+            let node = self.owner(id);
             let news = &mut all[node];
             news.ids.push(id);
             if news.ids.len() > self.members[node].len() {
@@ -95,7 +99,7 @@ impl Division {
             let positions = vec![Vec::new(); self.members.len()];
             *sorted = Sorted { plan: Arc::downgrade(plan), identity: plan.identity(), positions };
             for (position, &id) in (0..).zip(&plan.draws.ids) {
-                sorted.positions[self.owners[id as usize] as usize].push(position);
+                sorted.positions[self.owner(id)].push(position);
             }
         }
         sorted

@@ -118,7 +118,7 @@ impl Giver {
     fn divide(&self, job: &Job) -> Arc<Parts> {
         let _dividing = job.divided.dividing.lock();
         let roster = self.peers.roster();
-        if let Some(parts) = job.divided.current().filter(|parts| parts.view == roster.view) {
+        if let Some(parts) = job.divided.for_roster(&roster) {
             return parts;
         }
         let mut last = None;

@@ -9,6 +9,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::Roster;
+
 /// A division for the nodes of one view.
 pub(crate) struct Parts {
     /// Differs between divisions, on any node.
@@ -28,6 +30,10 @@ pub(crate) struct Divided {
 impl Divided {
     pub(crate) fn current(&self) -> Option<Arc<Parts>> {
         self.parts.load_full()
+    }
+
+    pub(crate) fn for_roster(&self, roster: &Roster) -> Option<Arc<Parts>> {
+        self.current().filter(|parts| parts.view == roster.view)
     }
 }
 
