@@ -254,3 +254,20 @@ def test_a_node_without_room_for_its_portion_says_so_and_still_reads(root, tmp_p
         assert (shown["held"], shown["memory"] < 1000) == (0, True)
         wait_until(lambda: "--job-memory has no room" in cramped.log, "a warning")
         through(cramped, job).step([job.keys.index(key) for key in keys[:20]])
+
+
+def test_a_deputy_without_room_says_so_and_still_takes_over(origin, valkey):
+    bucket = lay_out(origin, numbered(6000))
+    with Cluster(origin, valkey.url) as cluster:
+        (leader,), (deputy,) = cluster.grow(), cluster.grow(job_memory="1MiB")
+        job = Job(leader.s3, bucket)
+        plan = job.plan(0)
+        wait_until(
+            lambda: "too small for this node to be a job's deputy" in deputy.log, "a warning"
+        )
+        leader.kill()
+        job = through(deputy, job)
+        job.plan(1)
+        assert job.plan(0) == plan
+        assert "passes --job-memory" in deputy.log
+        assert "cannot bring a job up to date" not in deputy.log

@@ -23,6 +23,7 @@ def test_ranks_get_equal_shares_of_one_plan_and_read_mostly_from_their_own_node(
         endpoints = [node.url for node in cluster.nodes]
         run = scripts.run(cluster.nodes[0], __file__, url, tmp_path, *endpoints, ranks=2)
         assert run.returncode == 0, run.stdout
+        assert "once for each rank" not in run.stdout
         ranks = [json.loads((tmp_path / f"rank-{rank}").read_text()) for rank in range(2)]
         assert ranks[0]["job"] == ranks[1]["job"]
         assert ranks[0]["model"] == ranks[1]["model"]
@@ -37,6 +38,18 @@ def test_ranks_get_equal_shares_of_one_plan_and_read_mostly_from_their_own_node(
             print(f"{local} local and {peer} peer hits")
             assert local >= max(200, 0.8 * (local + peer))
             assert awning.Client(node.url).job("any", url).machine == address(node)
+
+
+def test_a_rank_is_told_that_a_dataset_before_its_process_group_is_not_shared(
+    origin, url, tmp_path, monkeypatch, caplog
+):
+    with pooled(origin, tmp_path, 1) as cluster:
+        client = awning.Client(cluster.nodes[0].url)
+        awning.Dataset(url, client=client)
+        assert "init_process_group" not in caplog.text
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        awning.Dataset(url, client=client)
+        assert "init_process_group" in caplog.text
 
 
 def main(url, folder, endpoints):

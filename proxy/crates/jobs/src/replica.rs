@@ -21,6 +21,8 @@ use crate::table::unknown_job;
 use crate::{Caller, JobTable, Leadership};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The link to that node has logged it already.
+const SILENT_LEADER: &str = "the job's leader does not answer";
 
 fn has_outlived(own: &Job, stored: &Job) -> bool {
     own.saved.lock().stamp.is_from_before(&stored.saved.lock().stamp)
@@ -111,8 +113,10 @@ impl Replicas {
             if !is_in_step
                 && let Err(error) = self.sync(&log).await
                 && error.code() != "SlowDown"
+                && error.message() != SILENT_LEADER
             {
-                tracing::warn!(log, error = error.message(), "cannot bring a job up to date");
+                let job = self.table.with_log(&log).map(|job| job.name.clone());
+                tracing::warn!(job, log, error = error.message(), "cannot bring a job up to date");
             }
         }
     }
@@ -168,7 +172,7 @@ impl Replicas {
                 _ if is_whole => {}
                 Placed::Unknown if job.is_none() => {}
                 Placed::Unknown => {
-                    return Err(Error::new(503, "ClusterUnavailable", "the job's leader does not answer"));
+                    return Err(Error::new(503, "ClusterUnavailable", SILENT_LEADER));
                 }
                 Placed::Later => return Err(Error::slow_down("the job's leader has not loaded it yet")),
             }
@@ -253,6 +257,9 @@ impl Replicas {
                 let Some(mut job) = blocking(load).await? else {
                     return self.journal.remove(ownership, log, Writer::Anyone).await;
                 };
+                if whole.is_none() {
+                    self.warn_if_cramped(&job);
+                }
                 if let Some(whole) = whole.filter(|whole| has_outlived(whole, &job)) {
                     return give_back(logs, &whole, Commit::Replace).await;
                 }
@@ -273,6 +280,14 @@ impl Replicas {
                 .await
                 .or_else(|error| if leads { Err(error) } else { Ok(()) }),
             _ => Ok(()),
+        }
+    }
+
+    /// A job that must be whole here is held even without room, since the other choice is to stop it.
+    fn warn_if_cramped(&self, job: &Job) {
+        let (needs, room) = (job.summary().memory, self.table.room_beside(&job.log, &self.follower.tiers));
+        if needs > room {
+            tracing::warn!(job = job.name, needs, room, "this node passes --job-memory to hold a job whole");
         }
     }
 

@@ -1,5 +1,6 @@
 """What the processes of one launch agree on, through `torch.distributed` where it is running."""
 
+import os
 import secrets
 import sys
 from collections import Counter
@@ -19,6 +20,11 @@ def _process_group() -> Any:
     """`torch.distributed` if it has been initialised. This never imports torch."""
     dist = sys.modules.get("torch.distributed")
     return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
+def awaits_process_group() -> bool:
+    """Whether a launcher has started several ranks, and this one has not joined them yet."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and _process_group() is None
 
 
 def launch_token(label: str) -> str:

@@ -95,6 +95,13 @@ impl Taker {
                 "--job-memory has no room for this node's portion of a job, so it neither prefetches nor ranks those samples"
             );
         }
+        if is_new && holders.get(1) == Some(&self.peers.id()) {
+            tracing::warn!(
+                job = job.name,
+                needs = summary.memory,
+                "--job-memory is too small for this node to be a job's deputy, so only the leader holds it whole"
+            );
+        }
         // After a failure below, the next request is for everything.
         portion.heard.lock().mark = None;
         job.publish_settings(ownership, read_status(&status)?);
